@@ -1,0 +1,49 @@
+"""Faster R-CNN (Ren et al. 2015) on a feature pyramid (Lin et al. 2017)."""
+
+import torch
+from torch import Tensor, nn
+
+from rcnn_ops.models.backbone import PyramidBackbone
+from rcnn_ops.models.box_head import BoxHead, PaddedDetections
+from rcnn_ops.models.config import DetectorConfig
+from rcnn_ops.models.rpn import RegionProposalNetwork
+from rcnn_ops.models.sampling import Target
+
+
+class FasterRCNN(nn.Module):
+    """Backbone, RPN and box head. `pretrained` downloads the backbone's ImageNet weights.
+
+    Example:
+        >>> model = FasterRCNN(DetectorConfig(classes=("cat", "dog")), pretrained=False).eval()
+        >>> model(torch.rand(1, 3, 64, 96), torch.tensor([[64, 90]])).boxes.shape
+        torch.Size([1, 100, 4])
+    """
+
+    def __init__(self, config: DetectorConfig, pretrained: bool = True) -> None:
+        super().__init__()
+        self.config = config
+        self.backbone = PyramidBackbone(
+            config.backbone, config.strides, config.channels, pretrained
+        )
+        self.rpn = RegionProposalNetwork(config)
+        self.head = BoxHead(config)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(
+        self, images: Tensor, image_sizes: Tensor, targets: list[Target] | None = None
+    ) -> PaddedDetections | dict[str, Tensor]:
+        """Detects, with static shapes and no wait for the device; given targets, the four losses.
+
+        Args:
+            images: `[B,3,H,W]` RGB in 0..1, padded with zeros at the right and the bottom.
+            image_sizes: `[B,2]`, each image's height and width before padding.
+            targets: each image's objects, in the pixels of `images`.
+        """
+        features = self.backbone(images)
+        proposals, counts = self.rpn(features, image_sizes)
+        if targets is None:
+            return self.head(features, proposals, counts, image_sizes)
+        return {
+            **self.rpn.losses(features, targets),
+            **self.head.losses(features, proposals, counts, targets),
+        }
