@@ -1,0 +1,177 @@
+// The boxes kept so far, filed by size and by centre, so that a candidate meets only the few that
+// could suppress it.
+//
+// If two boxes have an IoU above t, so do their projections on each axis. Their sides are then
+// within a factor t of each other, and their centres within (1 - t) / 2t of either's side. All that
+// lies outside those bounds is skipped, and the rest gets the exact test: results are unchanged.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "cpu/memory.h"
+#include "cpu/shuffle.h"
+#include "geometry/overlap.h"
+
+namespace rcnn {
+
+// Such a box has an IoU of 0 or NaN with every other.
+template <class T>
+RCNN_INLINE bool is_inert(Box<T> box) {
+  return !((box.width() > 0) & (box.area() > 0) & (box.area() < kInfinity<T>));
+}
+
+template <class T>
+class KeptGrid {
+  using V = Vec<T>;
+  static constexpr int kClasses = 8;      // of size, each 4 times the last
+  static constexpr int kSampleSize = 64;  // boxes that the layout is chosen from
+  static constexpr int kBoxesPerCell = 2 * V::kSize;
+
+  // The grid of one size class.
+  struct Layer {
+    T cells_per_unit, last_column, last_row, largest = 0;
+    int first_cell, columns;
+  };
+  struct Link {
+    int32_t next = -1, filled = 0;
+  };
+
+ public:
+  KeptGrid(const Box<T>* boxes, int64_t count, T threshold) : threshold_(threshold) {
+    // The bounds are loosened by far more than the rounding of an IoU.
+    ratio_ = at_most(threshold, T(1)) * T(0.999);
+    reach_ = ratio_ < T(1e-3) ? kInfinity<T> : (1 - ratio_) / (2 * ratio_);
+    lay_out(boxes, count);
+  }
+
+  // Whether confirm(id) holds for a kept box whose IoU with this one is above the threshold.
+  template <class Confirm>
+  RCNN_INLINE bool suppresses(Box<T> box, Confirm confirm) const {
+    const Box<V> lanes = box.template as<V>();
+    const V area = V(box.area()), threshold = V(threshold_);
+    const T x = box.centre_x(), y = box.centre_y(), size = size_of(box);
+    // The IoU of boxes with subnormal areas is too coarse for the bounds.
+    const bool bounded =
+        reach_ < kInfinity<T> && box.area() > T(1e6) * std::numeric_limits<T>::min();
+    const int first = bounded ? class_of(size * ratio_) : 0;
+    const int last = bounded ? class_of(size / ratio_) : classes_ - 1;
+    const T slack = (magnitude(x) + magnitude(y)) * (4 * std::numeric_limits<T>::epsilon());
+
+    for (int c = first; c <= last; ++c) {
+      const Layer& layer = layers_[c];
+      const auto reach = [&](T side) {
+        const T touching = T(0.501) * (side + layer.largest);
+        return slack + (bounded ? min(side * reach_, touching) : touching);
+      };
+      const T dx = reach(box.width()), dy = reach(box.height());
+      const int left = column_of(layer, x - dx), right = column_of(layer, x + dx);
+      for (int row = row_of(layer, y - dy), bottom = row_of(layer, y + dy); row <= bottom; ++row) {
+        const int start = layer.first_cell + row * layer.columns;
+        for (int cell = start + left; cell <= start + right; ++cell) {
+          for (int block = cell; block >= 0; block = links_[block].next) {
+            const Box<V> kept = blocks_[block];
+            uint32_t hits = lane_bits(unguarded_iou(kept, kept.area(), lanes, area) > threshold);
+            for (; hits; hits &= hits - 1) {
+              if (confirm(ids_[int64_t(block) * V::kSize + __builtin_ctz(hits)])) return true;
+            }
+          }
+        }
+      }
+    }
+    return false;
+  }
+
+  RCNN_INLINE void insert(Box<T> box, int32_t id) {
+    Layer& layer = layers_[class_of(size_of(box))];
+    layer.largest = max(layer.largest, size_of(box));
+    const int cell = layer.first_cell + row_of(layer, box.centre_y()) * layer.columns +
+                     column_of(layer, box.centre_x());
+    if (links_[cell].filled == V::kSize) spill(cell);
+    const int lane = links_[cell].filled++;
+    T* const block = reinterpret_cast<T*>(&blocks_[cell]) + lane;
+    block[0] = box.x1, block[V::kSize] = box.y1;
+    block[2 * V::kSize] = box.x2, block[3 * V::kSize] = box.y2;
+    ids_[int64_t(cell) * V::kSize + lane] = id;
+  }
+
+ private:
+  static RCNN_INLINE T size_of(Box<T> box) { return max(box.width(), box.height()); }
+  static RCNN_INLINE int scale_of(T size) { return to_bits(size) >> Format<T>::kFraction; }
+  RCNN_INLINE int class_of(T size) const {
+    return clamp((scale_of(size) - smallest_scale_) >> 1, 0, classes_ - 1);
+  }
+  // Centres beyond the edge fall in the outermost cells.
+  RCNN_INLINE int column_of(const Layer& layer, T x) const {
+    return int(min(max((x - extent_.x1) * layer.cells_per_unit, T(0)), layer.last_column));
+  }
+  RCNN_INLINE int row_of(const Layer& layer, T y) const {
+    return int(min(max((y - extent_.y1) * layer.cells_per_unit, T(0)), layer.last_row));
+  }
+
+  // The range of a sample, short of any values far beyond the rest.
+  static std::pair<T, T> bulk_of(std::vector<T>& values) {
+    const auto [least, most] = std::minmax_element(values.begin(), values.end());
+    const T lowest = *least, highest = *most;
+    const auto quantile = [&](size_t rank) {
+      std::nth_element(values.begin(), values.begin() + rank, values.end());
+      return values[rank];
+    };
+    const T low = quantile(values.size() / 8), high = quantile(values.size() * 7 / 8);
+    return {max(lowest, low - (high - low)), min(highest, high + (high - low))};
+  }
+
+  // The layout affects only the speed, so a sample is enough to choose it.
+  void lay_out(const Box<T>* boxes, int64_t count) {
+    std::vector<T> xs, ys, sizes;
+    const int64_t step = ceil_div(count, kSampleSize + count / 256);
+    for (int64_t i = 0; i < count; i += step) {
+      const Box<T> box = is_inert(boxes[i]) ? Box<T>{0, 0, 1, 1} : boxes[i];
+      xs.push_back(box.centre_x()), ys.push_back(box.centre_y()), sizes.push_back(size_of(box));
+    }
+    std::tie(extent_.x1, extent_.x2) = bulk_of(xs);
+    std::tie(extent_.y1, extent_.y2) = bulk_of(ys);
+    smallest_scale_ = scale_of(bulk_of(sizes).first);
+    classes_ = count < 8192 ? 1 : kClasses;
+
+    double members[kClasses] = {}, total_size[kClasses] = {};
+    for (const T size : sizes)
+      members[class_of(size)] += step, total_size[class_of(size)] += step * size;
+    const double width = at_most<double>(extent_.width(), 1e150);
+    const double height = at_most<double>(extent_.height(), 1e150);
+    int cells = 0;
+    for (int c = 0; c < classes_; ++c) {
+      const double share = kBoxesPerCell / (members[c] + 1);
+      const double reach = min<double>(reach_, 1) * total_size[c] / (members[c] + 1);
+      const double side = std::max(
+          {std::sqrt(width * height * share), max(width, height) * share, 2 * reach, 1e-30});
+      const int columns = int(width / side) + 1, rows = int(height / side) + 1;
+      layers_[c] = {T(1 / side), T(columns - 1), T(rows - 1), 0, cells, columns};
+      cells += columns * rows;
+    }
+
+    const int64_t capacity = cells + count / V::kSize;
+    std::fill_n(blocks_.reserve(capacity), cells, Box<T>{}.template as<V>());
+    std::fill_n(links_.reserve(capacity), cells, Link{});
+    ids_.reserve(capacity * V::kSize);
+    used_ = cells;
+  }
+
+  // A cell's own block is always the one being filled; full ones are chained behind it.
+  void spill(int cell) {
+    blocks_[used_] = std::exchange(blocks_[cell], Box<T>{}.template as<V>());
+    std::copy_n(&ids_[int64_t(cell) * V::kSize], V::kSize, &ids_[int64_t(used_) * V::kSize]);
+    links_[used_] = std::exchange(links_[cell], {used_, 0});
+    ++used_;
+  }
+
+  T threshold_, ratio_, reach_;
+  Box<T> extent_;
+  int smallest_scale_, classes_, used_;
+  Layer layers_[kClasses];
+  Buffer<Box<V>> blocks_;
+  Buffer<Link> links_;
+  Buffer<int32_t> ids_;
+};
+
+}  // namespace rcnn

@@ -1,0 +1,50 @@
+// The selection that NMS, proposals and detections share on the CPU.
+#pragma once
+
+#include <vector>
+
+#include "cpu/ranking.h"
+#include "ops/nms/op.h"
+
+namespace rcnn {
+
+// The positions, in order, of the first max_output boxes that no earlier kept box of their group
+// suppresses. `groups` may be null. Defined in cpu_greedy.cpp, for Box<T> and RotatedBox<double>.
+template <class Shape, class T>
+std::vector<int32_t> keep_greedily(const Shape* boxes, const int64_t* groups, int64_t count,
+                                   T threshold, int64_t max_output);
+
+template <class Shape, class S>
+struct Selection {
+  std::vector<Ranked<S>> ranked;
+  std::vector<Shape> boxes;
+  std::vector<int64_t> groups;
+  std::vector<int32_t> kept;  // positions in the other three
+};
+
+// Looks at no more candidates than it needs: a few times max_output at first, and more if too few
+// survive. best(n) gives the best n or more in order, or all that there are. describe(entry, box,
+// group) fills in one of them, or returns false to drop it.
+template <class Shape, class S, class T, class Best, class Describe>
+Selection<Shape, S> select_boxes(T threshold, int64_t max_output, bool grouped, Best best,
+                                 Describe describe) {
+  Selection<Shape, S> s;
+  int64_t seen = 0, count = 0;
+  for (int64_t wanted = 2 * max_output + 32;;) {
+    const std::vector<Ranked<S>>& ranked = best(wanted);
+    const int64_t end = min<int64_t>(ranked.size(), wanted);
+    s.ranked.resize(end), s.boxes.resize(end), s.groups.resize(grouped ? end : 0);
+    for (int64_t group; seen < end; ++seen) {
+      s.ranked[count] = ranked[seen];
+      const bool usable = describe(ranked[seen], s.boxes[count], group);
+      if (grouped) s.groups[count] = group;
+      count += usable;
+    }
+    s.kept = keep_greedily(s.boxes.data(), grouped ? s.groups.data() : nullptr, count, threshold,
+                           max_output);
+    if (int64_t(s.kept.size()) == max_output || end < wanted) return s;
+    wanted *= clamp(1.5 * max_output / (s.kept.size() + 1), 2.0, 16.0);
+  }
+}
+
+}  // namespace rcnn

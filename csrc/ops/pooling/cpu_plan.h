@@ -1,0 +1,181 @@
+// All that does not depend on the channel is worked out once: each RoI's taps along both axes, and
+// an order that visits each map from top to bottom.
+#pragma once
+
+#include <sstream>
+#include <stdexcept>
+#include <vector>
+
+#include "cpu/ranking.h"
+#include "ops/pooling/region.h"
+
+namespace rcnn {
+
+// The bins of one grid along one axis. All have the same number of taps, padded by repeats that
+// weigh nothing, so the inner loops have lengths that the processor can predict.
+template <class T>
+struct AxisTaps {
+  Span bins;  // those that are not empty
+  int count;
+  const int* pixels;
+  const T* weights;
+
+  int64_t start(int bin) const { return int64_t(bin - bins.begin) * count; }
+};
+
+template <class T>
+struct RoiPlan {
+  int64_t number, image;
+  int map;
+  T blank;
+  Span rows, columns;       // that it reads; both empty if it reads nothing
+  const AxisTaps<T>* axes;  // down and across for each grid; null for a rotated RoI
+  double taps;              // reads for each channel
+};
+
+// Memory that stays where it is.
+class Arena {
+ public:
+  template <class Item>
+  Item* take(int64_t count) {
+    const int64_t words = ceil_div<int64_t>(count * sizeof(Item), sizeof(int64_t));
+    if (words > left_) {
+      left_ = max(words, int64_t(512) << min<size_t>(blocks_.size(), 6));
+      next_ = blocks_.emplace_back(left_).data();
+    }
+    left_ -= words;
+    return reinterpret_cast<Item*>(std::exchange(next_, next_ + words));
+  }
+
+ private:
+  std::vector<Buffer<int64_t>> blocks_;
+  int64_t* next_ = nullptr;
+  int64_t left_ = 0;
+};
+
+template <class T>
+class Plan {
+ public:
+  // By map, image and top row; those that read nothing come last.
+  std::vector<RoiPlan<T>> rois;
+  int64_t reading = 0;  // how many read something
+  double taps = 0;
+
+  explicit Plan(const Pooling& op) : op_(op) {
+    check_images();
+    const int64_t count = op.roi_count;
+    const double cycles = 200.0 * count * (op.grids[0].rows + op.grids[0].columns);
+    arenas_.resize(threads_for(cycles));
+    const Buffer<RoiPlan<T>> given(count);
+    const int64_t size = ceil_div(count, arenas_.size());
+    run_workers(arenas_.size(), cycles, [&](Tasks& tasks) {
+      for (int64_t task; tasks.take(task);) {
+        for (int64_t k = task * size; k < min(count, (task + 1) * size); ++k) {
+          given[k] = plan_roi(k, arenas_[task]);
+        }
+      }
+    });
+    sort(given.data());
+  }
+
+ private:
+  void check_images() const {
+    for (int64_t k = 0; k < op_.roi_count && !op_.rois_per_image; ++k) {
+      const Region<T> region(op_, k);
+      if (region.standing != Standing::kNoImage) continue;
+      std::ostringstream message;
+      message << "boxes[" << k << "] has image index " << region.given_index()
+              << ", but the batch has " << op_.images << " images";
+      throw std::out_of_range(message.str());
+    }
+  }
+
+  RoiPlan<T> plan_roi(int64_t k, Arena& arena) const {
+    const Region<T> region(op_, k);
+    RoiPlan<T> roi{k, region.image, region.map, region.blank(), {0, 0}, {0, 0}, nullptr, 0};
+    if (region.standing != Standing::kPooled) return roi;
+    if (op_.rule == Rule::kRotated) {
+      const RotatedBins<T> bins = region.rotated_bins();
+      roi.rows = bins.rows_read(), roi.columns = bins.columns_read();
+      const double ratio = op_.sampling_ratio, area = double(roi.rows.size()) * roi.columns.size();
+      roi.taps = 16 * (ratio > 0 ? ratio * ratio * op_.bins : area + op_.bins);
+    } else {
+      auto* axes = arena.take<AxisTaps<T>>(2 * op_.grid_count);
+      roi.axes = axes;
+      for (int g = 0; g < op_.grid_count; ++g) {
+        const auto down = *axes++ = plan_axis(region, kDown, op_.grids[g].rows, roi.rows, arena);
+        const auto across = *axes++ =
+            plan_axis(region, kAcross, op_.grids[g].columns, roi.columns, arena);
+        roi.taps += double(down.start(down.bins.end)) * across.start(across.bins.end);
+      }
+    }
+    if (roi.rows.empty() || roi.columns.empty()) roi.rows = roi.columns = {0, 0};
+    return roi;
+  }
+
+  static AxisTaps<T> plan_axis(const Region<T>& region, Axis axis, int bins, Span& read,
+                               Arena& arena) {
+    AxisTaps<T> taps{{0, 0}, 0, nullptr, nullptr};
+    for (int b = 0; b < bins; ++b) {
+      region.with_bin(axis, bins, b, [&](const auto& bin) {
+        if (bin.span.empty()) return;
+        taps.bins = taps.bins.joined({b, b + 1}), taps.count = max(taps.count, bin.taps());
+        read = read.joined(bin.span);
+      });
+    }
+    int* pixels = arena.take<int>(taps.start(taps.bins.end));
+    T* weights = arena.take<T>(taps.start(taps.bins.end));
+    taps.pixels = pixels, taps.weights = weights;
+    for (int b = taps.bins.begin; b < taps.bins.end; ++b) {
+      region.with_bin(axis, bins, b, [&](const auto& bin) {
+        bin.write_taps(0, bin.taps(), pixels, weights);
+        // The first bin is never empty, so there is always a pixel to repeat.
+        for (int i = bin.taps(); i < taps.count; ++i) pixels[i] = pixels[i - 1], weights[i] = 0;
+      });
+      pixels += taps.count, weights += taps.count;
+    }
+    return taps;
+  }
+
+  void sort(const RoiPlan<T>* given) {
+    const int64_t count = op_.roi_count;
+    struct Item {
+      uint64_t key;
+      int64_t k;
+    };
+    const Buffer<Item> items(count), spare(count);
+    int height = 0;
+    for (int m = 0; m < op_.map_count; ++m) height = max(height, op_.maps[m].height);
+    const uint64_t last = op_.map_count * op_.images * height;
+    for (int64_t k = 0; k < count; ++k) {
+      const RoiPlan<T>& roi = given[k];
+      const uint64_t key = (roi.map * op_.images + roi.image) * height + roi.rows.begin;
+      items[k] = {roi.rows.empty() ? last : key, k};
+      reading += !roi.rows.empty(), taps += roi.taps;
+    }
+    radix_sort(items.data(), spare.data(), count, bit_width(last),
+               [](Item item) { return item.key; });
+    rois.reserve(count);
+    for (int64_t i = 0; i < count; ++i) rois.push_back(given[items[i].k]);
+  }
+
+  const Pooling& op_;
+  std::vector<Arena> arenas_;
+};
+
+// RoIs that follow each other in a Plan, on one image of one map.
+template <class T>
+struct RoiRun {
+  const RoiPlan<T>*first = nullptr, *last = nullptr;
+  Span rows{0, 0};
+  int tallest = 0;
+
+  const RoiPlan<T>* begin() const { return first; }
+  const RoiPlan<T>* end() const { return last; }
+  void add(const RoiPlan<T>& roi) {
+    first = first ? first : &roi, last = &roi + 1;
+    rows = rows.joined(roi.rows), tallest = max(tallest, roi.rows.size());
+  }
+};
+
+}  // namespace rcnn

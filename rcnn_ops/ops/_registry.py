@@ -1,0 +1,136 @@
+"""Joins a native op to its fake kernel, its twin and its derivatives.
+
+`define` returns the function that the public ops call. It takes one of these routes:
+
+    no derivative is wanted             the kernel, and nothing else
+    reverse mode, or vmap               an autograd.Function around the kernel (_autograd.py)
+    forward mode, or a foreign device   the twin, which torch differentiates itself
+    compiling, exporting or scripting   the registered op, whose Autograd kernel takes the above
+"""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.compiler import is_compiling
+
+from rcnn_ops import _backend
+from rcnn_ops.ops._autograd import Gradients, functions_for, map_over_batch, tensors_in
+
+Op = Callable[..., Any]
+
+_library = torch.library.Library("rcnn_ops", "IMPL")
+_below_autograd = torch._C._AutoDispatchBelowAutograd
+_any_requires_grad = torch._C._any_requires_grad  # type: ignore[attr-defined]
+_is_transformed = torch._C._are_functorch_transforms_active
+
+
+class _ThreadState(threading.local):
+    use_twins = False
+
+
+_state = _ThreadState()
+
+
+@contextmanager
+def use_reference() -> Iterator[None]:
+    """Within this block, and on this thread, every op runs its plain-torch twin."""
+    before, _state.use_twins = _state.use_twins, True
+    try:
+        yield
+    finally:
+        _state.use_twins = before
+
+
+def is_differentiated(*tensors: Tensor) -> bool:
+    """Whether some mode may want a derivative. In forward mode, requires_grad is false."""
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        return True
+    return not is_compiling() and (forward_ad._current_level >= 0 or _is_transformed())
+
+
+def _on_one_device(name: str, function: Op, *args: Any) -> Any:
+    devices = [tensor.device for tensor in tensors_in(args)]
+    if len(set(devices)) > 1:
+        found = ", ".join(map(str, devices))
+        raise ValueError(f"the tensors of {name} must be on the same device, got {found}")
+    return function(*args)
+
+
+def _refuse_cuda(*args: Any) -> None:
+    raise RuntimeError(
+        "rcnn-ops was built without CUDA, so it cannot take CUDA tensors. Put nvcc on the PATH and "
+        "reinstall it with `pip install --force-reinstall --no-deps --no-cache-dir`."
+    )
+
+
+def _register(name: str, fake: Op, twin: Op, route: Op) -> None:
+    _library._register_fake(name, partial(_on_one_device, name, fake))
+    _library.impl(name, twin, "CompositeExplicitAutograd")
+    if not _backend.HAS_CUDA:
+        _library.impl(name, _refuse_cuda, "CUDA")
+    torch.library.register_vmap(f"rcnn_ops::{name}", partial(map_over_batch, route), lib=_library)
+    torch.jit._builtins._register_builtin(route, f"rcnn_ops::{name}")
+
+
+def define_selection(twin: Op, fake: Op) -> Op:
+    """An op that chooses among its inputs, and so has no derivative."""
+    name = twin.__name__
+    op = getattr(torch.ops.rcnn_ops, name).default
+    kernel = op._op
+
+    def detached_twin(*args: Any) -> Any:
+        with torch.no_grad():
+            return _on_one_device(name, twin, *args)
+
+    def route(*args: Any) -> Any:
+        if is_compiling():
+            return op(*args)
+        return detached_twin(*args) if _state.use_twins else kernel(*args)
+
+    _register(name, fake, detached_twin, route)
+    _library.impl(name, torch.library.fallthrough_kernel, "Autograd")
+    return route
+
+
+def define(twin: Op, fake: Op, gradients: Gradients | None = None, name: str = "") -> Op:
+    """A differentiable op. Without `gradients`, its backward pass is that of its twin."""
+    name = name or twin.__name__
+    op = getattr(torch.ops.rcnn_ops, name).default
+    kernel = op._op
+    checked_twin = partial(_on_one_device, name, twin)
+
+    def bare(*args: Any) -> Any:
+        with _below_autograd():
+            return kernel(*args)
+
+    def differentiate(*args: Any) -> Any:
+        if forward_ad._current_level >= 0 or _state.use_twins:
+            return checked_twin(*args)
+        transformed = _is_transformed()
+        if not (transformed or (torch.is_grad_enabled() and _any_requires_grad(*args))):
+            return bare(*args)
+        if next(tensors_in(args)).device.type not in ("cpu", "cuda", "meta"):
+            return checked_twin(*args)
+        return under_transform(*args) if transformed else under_autograd(*args)
+
+    def route(*args: Any) -> Any:
+        if is_compiling() or torch._C._is_tracing():  # type: ignore[attr-defined]
+            return op(*args)
+        return differentiate(*args)
+
+    def autograd_kernel(*args: Any) -> Any:
+        # torch.func cannot follow a Function that starts inside the dispatcher.
+        if torch._C._functorch.peek_interpreter_stack() is not None:
+            return checked_twin(*args)
+        return differentiate(*args)
+
+    under_autograd, under_transform = functions_for(name, bare, route, twin, gradients)
+    _register(name, fake, checked_twin, route)
+    _library.impl(name, autograd_kernel, "Autograd")
+    return route

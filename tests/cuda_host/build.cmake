@@ -1,0 +1,11 @@
+# The CUDA source, unchanged, compiled as C++ against this folder's cuda_runtime.h.
+set(host_sources "")
+foreach(source ${cuda_sources})
+  file(RELATIVE_PATH name "${PROJECT_SOURCE_DIR}/csrc" "${source}")
+  file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/on_host/${name}.cpp" CONTENT "#include \"${name}\"\n")
+  list(APPEND host_sources "${PROJECT_BINARY_DIR}/on_host/${name}.cpp")
+endforeach()
+add_backend(cuda_on_host ${host_sources} "${CMAKE_CURRENT_LIST_DIR}/threads.cpp")
+target_include_directories(cuda_on_host BEFORE PRIVATE "${CMAKE_CURRENT_LIST_DIR}")
+gcc_options(cuda_on_host PRIVATE -O1)
+set_target_properties(cuda_on_host PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
