@@ -71,7 +71,7 @@ def train(
     epochs: Annotated[int | None, Option(help="Passes over the data. Default: 12.")] = None,
     steps: Annotated[int | None, Option(help="Batches to train on, in place of --epochs.")] = None,
     batch_size: Annotated[int | None, Option(help="Images a step. Default: 2.")] = None,
-    learning_rate: Annotated[float | None, Option(help="The peak rate. Default: 0.001.")] = None,
+    learning_rate: Annotated[float | None, Option(help="The peak rate. Default: 0.002.")] = None,
     pretrained: Annotated[bool, Option(help="Start from ImageNet weights.")] = True,
     seed: Seed = 0,
     device: Device = None,

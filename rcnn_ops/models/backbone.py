@@ -46,6 +46,7 @@ class PyramidBackbone(nn.Module):
             norm.eval()
         return self
 
+    @torch.enable_grad()
     def _freeze(self) -> None:
         """Small batches spoil norm statistics, and early layers cost much and learn little."""
         self.frozen_norms = [m for m in self.trunk.modules() if isinstance(m, nn.BatchNorm2d)]

@@ -38,7 +38,7 @@ class DetectorConfig:
 
     pool_size: int = 7
     pool_sampling_ratio: int = 2
-    head_width: int = 512
+    head_width: int = 256
     head_foreground_iou: float = 0.5
     head_samples: int = 128
     head_foreground_fraction: float = 0.5

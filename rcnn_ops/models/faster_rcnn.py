@@ -27,7 +27,7 @@ class FasterRCNN(nn.Module):
         )
         self.rpn = RegionProposalNetwork(config)
         self.head = BoxHead(config)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(
         self, images: Tensor, image_sizes: Tensor, targets: list[Target] | None = None

@@ -38,8 +38,8 @@ def sample_examples(
     """Draws at most `count` of the `[N,4]` candidates, given their `match_boxes` result."""
     # As indices, the -2 and -1 of `match_boxes` pick the two appended labels.
     labels = torch.cat([target.labels, target.labels.new_tensor([IGNORED, BACKGROUND])])[matches]
-    foreground = _draw(labels > BACKGROUND, int(count * foreground_fraction))
-    background = _draw(labels == BACKGROUND, count - len(foreground))
+    foreground = _draw(labels > BACKGROUND, matches, int(count * foreground_fraction))
+    background = _draw(labels == BACKGROUND, matches, count - len(foreground))
     indices = torch.cat([foreground, background])
     deltas = ops.encode_boxes(
         target.boxes[matches[foreground]], candidates[foreground], box_weights
@@ -58,6 +58,9 @@ def box_loss(deltas: Tensor, examples: Examples) -> Tensor:
     return total / max(len(deltas), 1)
 
 
-def _draw(eligible: Tensor, count: int) -> Tensor:
+def _draw(eligible: Tensor, matches: Tensor, count: int) -> Tensor:
+    """Draws without replacement, evenly over objects: small ones attract few candidates."""
     indices = eligible.nonzero().squeeze(1)
-    return indices[torch.randperm(len(indices), device=indices.device)[:count]]
+    objects = matches[indices] + 1
+    keys = torch.rand(len(indices), device=indices.device) * objects.bincount()[objects]
+    return indices[keys.topk(min(count, len(indices)), largest=False).indices]

@@ -22,10 +22,9 @@ DETECTOR = DetectorConfig(
     channels=64,
     train_proposals=200,
     test_proposals=100,
-    head_width=256,
     head_samples=32,
 )
-TRAINING = TrainingConfig(epochs=4, batch_size=8, learning_rate=2e-3, pretrained=False)
+TRAINING = TrainingConfig(epochs=3, batch_size=8, pretrained=False)
 TRAINING_IMAGES = 800
 FRESH_IMAGES = 100
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
@@ -31,9 +32,9 @@ class TrainingConfig:
     steps: int | None = None
     """If given, the run's length in batches, in place of `epochs`."""
     batch_size: int = 2
-    learning_rate: float = 1e-3
-    trunk_rate_factor: float = 0.2
-    """How much more slowly a pretrained trunk learns than the new layers."""
+    learning_rate: float = 2e-3
+    trunk_rate_factor: float = 0.1
+    """A pretrained trunk learns at this fraction of the rate."""
     weight_decay: float = 0.05
     warmup_fraction: float = 0.1
     max_gradient_norm: float = 5.0
@@ -139,7 +140,7 @@ def _step(
 def _create_optimizer(model: FasterRCNN, training: TrainingConfig) -> torch.optim.Optimizer:
     trunk = set(model.backbone.trunk.parameters())
     trunk_rate = training.learning_rate * (training.trunk_rate_factor if training.pretrained else 1)
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": [p for p in model.parameters() if p in trunk], "lr": trunk_rate},
         {"params": [p for p in model.parameters() if p not in trunk]},
     ]

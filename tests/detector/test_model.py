@@ -70,6 +70,13 @@ def test_sampling_caps_foreground_and_skips_what_is_ignored():
     assert examples.deltas.tolist() == [[0.5, 0, 0, 0]] * 2
 
 
+def test_an_object_with_few_candidates_is_not_crowded_out():
+    matches = torch.tensor([0] * 2000 + [1] * 20)
+    candidates = torch.tensor([[0.0, 0, 10, 10]]).repeat(2020, 1)
+    examples = sample_examples(candidates, target([[0, 0, 10, 10]] * 2, [1, 2]), matches, 30, 1.0)
+    assert 8 <= (examples.labels == 2).sum() <= 20
+
+
 def test_sparse_rpn_equals_dense_in_value_and_gradient(tiny_model):
     rpn = tiny_model.rpn.double()
     features = [
