@@ -56,7 +56,7 @@ RCNN_INLINE F max(F a, F b) {
   return select(a > b, a, b);
 }
 
-// As torch.clamp: a NaN x stays NaN, and an x on the bound keeps its derivative.
+// A NaN x stays NaN, and an x on the bound keeps its derivative.
 template <class F>
 RCNN_INLINE F at_least(F x, F low) {
   return max(low, x);

@@ -6,13 +6,21 @@
 
 namespace rcnn {
 
+// How fast each number of a rotated box moves, where a derivative is taken.
+template <class T>
+struct RotatedMotion {
+  bool moving;
+  T x, y, width, height, radians;
+};
+
 template <class T>
 class RotatedBins {
  public:
   // The box is in map coordinates, with pixel centres at the integers.
-  RCNN_INLINE RotatedBins(const RotatedBox<T>& box, int rows, int columns, int sampling_ratio,
-                          int height, int width)
+  RCNN_INLINE RotatedBins(const RotatedBox<T>& box, const RotatedMotion<T>& motion, int rows,
+                          int columns, int sampling_ratio, int height, int width)
       : box_(box),
+        motion_(motion),
         down_(box.half_height, rows, sampling_ratio),
         across_(box.half_width, columns, sampling_ratio),
         height_(height),
@@ -41,12 +49,20 @@ class RotatedBins {
         const T y = v * box_.cos - u * box_.sin + box_.y, x = v * box_.sin + u * box_.cos + box_.x;
         if (!(y >= T(-1) && y <= T(height_) && x >= T(-1) && x <= T(width_))) continue;
         const Interpolation<T> at_y(y, height_), at_x(x, width_);
+        T rate_y = 0, rate_x = 0;
+        if (motion_.moving) {
+          const T du = motion_.width * ratio(u, 2 * box_.half_width) + motion_.radians * v;
+          const T dv = motion_.height * ratio(v, 2 * box_.half_height) - motion_.radians * u;
+          rate_y = at_y.flat ? T(0) : dv * box_.cos - du * box_.sin + motion_.y;
+          rate_x = at_x.flat ? T(0) : dv * box_.sin + du * box_.cos + motion_.x;
+        }
         RCNN_UNROLL
         for (int corner = 0; corner < 4; ++corner) {
           const int py = corner / 2 ? at_y.high : at_y.low, px = corner % 2 ? at_x.high : at_x.low;
           const T wy = corner / 2 ? at_y.high_weight : T(1) - at_y.high_weight;
           const T wx = corner % 2 ? at_x.high_weight : T(1) - at_x.high_weight;
-          if (ys.contains(py) && xs.contains(px)) visit(py, px, wy * wx * share);
+          const T rate = (corner / 2 ? rate_y : -rate_y) * wx + (corner % 2 ? rate_x : -rate_x) * wy;
+          if (ys.contains(py) && xs.contains(px)) visit(py, px, (motion_.moving ? rate : wy * wx) * share);
         }
       }
     }
@@ -78,6 +94,7 @@ class RotatedBins {
   }
 
   RotatedBox<T> box_;
+  RotatedMotion<T> motion_;
   Side down_, across_;
   int height_, width_;
 };

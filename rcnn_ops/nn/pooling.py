@@ -138,7 +138,10 @@ def _pool_named_maps(
     canonical_scale: int,
     canonical_level: int,
 ) -> Tensor:
-    features = [feature for name, feature in maps.items() if name in names]
+    features = []
+    for name, feature in maps.items():
+        if name in names:
+            features.append(feature)
     if len(features) == 0:
         raise ValueError(f"none of the maps {list(maps.keys())} is among featmap_names, {names}")
     if len(image_shapes) == 0:

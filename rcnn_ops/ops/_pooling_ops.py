@@ -81,7 +81,7 @@ def _box_gradient(grad: Tensor, op: Op, features: Any, rois: Tensor, *args: Any)
     real = real_type(grad)
     sums = [
         (grad.to(real) * op(features, rois, *args[:4], coordinate, *args[5:])).sum((1, 2, 3))
-        for coordinate in (1, 2, 3, 4)
+        for coordinate in range(1, 6 if args[1] == _codes.ROTATED else 5)
     ]
     if rois.dim() == 2:
         sums.insert(0, torch.zeros_like(sums[0]))
@@ -92,7 +92,7 @@ def _box_pullback(op: Op, twin: Op, position: int, args: Sequence[Any]) -> Pullb
     rule, derivative = args[3], args[6]
     if rule >= _codes.ROUNDED:
         return None  # whole cells: constant in the boxes almost everywhere
-    if rule == _codes.ROTATED or derivative:
+    if derivative:
         return pull_through(twin, position, args)
     return (_box_gradient, op, *args)
 

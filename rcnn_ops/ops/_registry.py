@@ -70,11 +70,12 @@ def _refuse_cuda(*args: Any) -> None:
 
 
 def _register(name: str, fake: Op, twin: Op, route: Op) -> None:
+    op = getattr(torch.ops.rcnn_ops, name).default
     _library._register_fake(name, partial(_on_one_device, name, fake))
     _library.impl(name, twin, "CompositeExplicitAutograd")
     if not _backend.HAS_CUDA:
         _library.impl(name, _refuse_cuda, "CUDA")
-    torch.library.register_vmap(f"rcnn_ops::{name}", partial(map_over_batch, route), lib=_library)
+    torch.library.register_vmap(f"rcnn_ops::{name}", partial(map_over_batch, op), lib=_library)
     torch.jit._builtins._register_builtin(route, f"rcnn_ops::{name}")
 
 
@@ -109,10 +110,9 @@ def define(twin: Op, fake: Op, gradients: Gradients | None = None, name: str = "
         with _below_autograd():
             return kernel(*args)
 
-    def differentiate(*args: Any) -> Any:
+    def differentiate(args: Any, transformed: bool) -> Any:
         if forward_ad._current_level >= 0 or _state.use_twins:
             return checked_twin(*args)
-        transformed = _is_transformed()
         if not (transformed or (torch.is_grad_enabled() and _any_requires_grad(*args))):
             return bare(*args)
         if next(tensors_in(args)).device.type not in ("cpu", "cuda", "meta"):
@@ -122,13 +122,13 @@ def define(twin: Op, fake: Op, gradients: Gradients | None = None, name: str = "
     def route(*args: Any) -> Any:
         if is_compiling() or torch._C._is_tracing():  # type: ignore[attr-defined]
             return op(*args)
-        return differentiate(*args)
+        return differentiate(args, _is_transformed())
 
     def autograd_kernel(*args: Any) -> Any:
         # torch.func cannot follow a Function that starts inside the dispatcher.
         if torch._C._functorch.peek_interpreter_stack() is not None:
             return checked_twin(*args)
-        return differentiate(*args)
+        return differentiate(args, transformed=False)
 
     under_autograd, under_transform = functions_for(name, bare, route, twin, gradients)
     _register(name, fake, checked_twin, route)

@@ -65,6 +65,8 @@ def clip_boxes_to_image(boxes: Tensor, size: tuple[int, int]) -> Tensor:
     height, width = size
     if not torch.jit.is_scripting():  # noqa: SIM102
         if isinstance(height, float | Tensor) or isinstance(width, float | Tensor):
+            if not all(isinstance(side, Tensor) or side >= 0 for side in size):
+                raise ValueError(f"size must not be negative or NaN, got {size}")
             return reference.clip_boxes(boxes, height, width)
     return _clip(boxes, height, width)
 

@@ -35,7 +35,8 @@ def broadcast_leading(first: Tensor, second: Tensor, own: int) -> tuple[Tensor, 
     a, b = list(first.shape[:-own]), list(second.shape[:-own])
     if a == b or first.dim() < own or second.dim() < own:
         return first, second
-    a, b = [1] * (len(b) - len(a)) + a, [1] * (len(a) - len(b)) + b
+    dims = max(len(a), len(b))
+    a, b = [1] * (dims - len(a)) + a, [1] * (dims - len(b)) + b
     if not all([x == y or x == 1 or y == 1 for x, y in zip(a, b)]):  # noqa: B905
         return first, second
     common = [y if x == 1 else x for x, y in zip(a, b)]  # noqa: B905

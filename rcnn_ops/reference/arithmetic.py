@@ -19,6 +19,15 @@ def ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
     return torch.where(empty, 0, numerator / torch.where(empty, 1, denominator))
 
 
+def at_least(values: Tensor, low: float | Tensor) -> Tensor:
+    """A value on the bound keeps its gradient. What torch.clamp does there varies by version."""
+    return torch.where(values < low, low, values)
+
+
+def at_most(values: Tensor, high: float | Tensor) -> Tensor:
+    return torch.where(values > high, high, values)
+
+
 def split_finite(boxes: Tensor) -> tuple[Tensor, Tensor]:
     """The boxes with the non-finite ones zeroed, and which ones were finite."""
     finite = boxes.isfinite().all(-1)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rcnn_ops import _codes
-from rcnn_ops.reference.arithmetic import ratio
+from rcnn_ops.reference.arithmetic import at_least, ratio
 
 MAX_SAMPLES = 2**24
 
@@ -94,7 +94,7 @@ def taps(
         low, high = low - 0.5, high - 0.5
     if rule == _codes.PRECISE:
         return _integral_taps(low, high, bins, size)
-    length = (high - low).clamp(min=1) if rule == _codes.ALIGN else high - low
+    length = at_least(high - low, 1) if rule == _codes.ALIGN else high - low
     positions, shares = samples(low, length, bins, sampling_ratio, -1, size + 1)
     pixels, weights = interpolation(positions, size)
     return pixels.flatten(-2), (weights * shares[..., None]).flatten(-2)

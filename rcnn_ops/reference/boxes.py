@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rcnn_ops import _codes
-from rcnn_ops.reference.arithmetic import as_real
+from rcnn_ops.reference.arithmetic import as_real, at_least, at_most
 
 MAX_LOG_SCALE = math.log(1000 / 16)
 MIN_ENCODED_SIDE = 1e-6
@@ -21,7 +21,7 @@ def _centre_and_size(boxes: Tensor) -> tuple[Tensor, Tensor]:
 def encode_boxes(boxes: Tensor, references: Tensor, weights: Sequence[float]) -> Tensor:
     boxes, references = as_real(boxes, references)
     (centre, size), (origin, unit) = _centre_and_size(boxes), _centre_and_size(references)
-    size, unit = size.clamp(min=MIN_ENCODED_SIDE), unit.clamp(min=MIN_ENCODED_SIDE)
+    size, unit = at_least(size, MIN_ENCODED_SIDE), at_least(unit, MIN_ENCODED_SIDE)
     deltas = torch.cat([(centre - origin) / unit, (size / unit).log()], -1)
     return deltas * torch.tensor(weights, dtype=deltas.dtype, device=deltas.device)
 
@@ -31,16 +31,14 @@ def decode_boxes(deltas: Tensor, references: Tensor, weights: Sequence[float]) -
     deltas = deltas / torch.tensor(weights, dtype=deltas.dtype, device=deltas.device)
     origin, unit = _centre_and_size(references)
     centre = deltas[..., :2] * unit + origin
-    half = 0.5 * (deltas[..., 2:].clamp(max=MAX_LOG_SCALE).exp() * unit)
+    half = 0.5 * (at_most(deltas[..., 2:], MAX_LOG_SCALE).exp() * unit)
     return torch.cat([centre - half, centre + half], -1)
 
 
 def clip_boxes(boxes: Tensor, height: float | Tensor, width: float | Tensor) -> Tensor:
     (real,) = as_real(boxes if boxes.is_floating_point() else boxes.cpu().double())
-    x, y = (
-        real[..., 0::2].clamp(min=0).clamp(max=width),
-        real[..., 1::2].clamp(min=0).clamp(max=height),
-    )
+    inside = at_least(real, 0)
+    x, y = at_most(inside[..., 0::2], width), at_most(inside[..., 1::2], height)
     return torch.stack([x, y], -1).flatten(-2).to(boxes)
 
 

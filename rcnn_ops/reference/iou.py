@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rcnn_ops import _codes
-from rcnn_ops.reference.arithmetic import as_real, ratio, real_type, split_finite
+from rcnn_ops.reference.arithmetic import as_real, at_least, ratio, real_type, split_finite
 
 
 def _aspect_angle(size: Tensor) -> Tensor:
@@ -25,14 +25,14 @@ def _overlap(a: Tensor, b: Tensor, measure: int, eps: float, for_loss: bool) -> 
     def area(size: Tensor) -> Tensor:
         return size[..., 0] * size[..., 1]
 
-    shared = area((torch.minimum(a_high, b_high) - torch.maximum(a_low, b_low)).clamp(min=0))
+    shared = area(at_least(torch.minimum(a_high, b_high) - torch.maximum(a_low, b_low), 0))
     if for_loss:
         shared = torch.where(shared > 0, shared, 0)
     joint = area(a_high - a_low) + area(b_high - b_low) - shared
     value = iou = ratio(shared, joint + pad)
     if measure != _codes.IOU:
         outer = torch.maximum(a_high, b_high) - torch.minimum(a_low, b_low)
-        outer = outer if for_loss else outer.clamp(min=0)
+        outer = outer if for_loss else at_least(outer, 0)
     if measure == _codes.GENERALIZED:
         value = iou - ratio(area(outer) - joint, area(outer) + pad)
     if measure in (_codes.DISTANCE, _codes.COMPLETE):
@@ -90,8 +90,11 @@ def box_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:
     cuts = torch.stack([enter, bends.amin(0), bends.amax(0), leave])
     heights = (y + (cuts[1:] + cuts[:-1]) / 2 * dy).maximum(-h).minimum(h)
     shared = (dx * (cuts[1:] - cuts[:-1]) * heights).sum((0, -1))
-    shared = torch.where(_lies_beside(a, b) | _lies_beside(b, a), 0, shared.clamp(min=0))
-    iou = ratio(shared, a[..., 2] * a[..., 3] + b[..., 2] * b[..., 3] - shared).clamp(0, 1)
+    a_area, b_area = a[..., 2] * a[..., 3], b[..., 2] * b[..., 3]
+    # Rounding must not take it out of range, nor should the bounds take its gradient.
+    shared = shared + (shared.clamp(min=0).minimum(a_area.minimum(b_area)) - shared).detach()
+    shared = torch.where(_lies_beside(a, b) | _lies_beside(b, a), 0, shared)
+    iou = ratio(shared, a_area + b_area - shared)
     return torch.where(a_finite & b_finite, iou, math.nan).to(real_type(boxes1, boxes2))
 
 

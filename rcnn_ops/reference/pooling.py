@@ -136,7 +136,9 @@ def roi_resample(
     # A directional derivative is the transpose of a pullback.
     pooled, pull = torch.func.vjp(pool, boxes)[:2]
     push = torch.func.vjp(pull, torch.zeros_like(pooled))[1]
-    direction = torch.zeros_like(boxes) + (torch.arange(4, device=boxes.device) == derivative - 1)
+    direction = torch.zeros_like(boxes) + (
+        torch.arange(boxes.shape[1], device=boxes.device) == derivative - 1
+    )
     return push((direction,))[0].to(input.dtype)
 
 
@@ -221,5 +223,6 @@ def roi_max_pool_gather(
         [channel.repeat_interleave(rows * columns) for rows, columns in _pairs(grids)]
     )
     places = argmax.flatten(1).long()
-    picked = input.flatten(2)[images[:, None], channels, places.clamp(min=0)]
+    planes = input.reshape(*input.shape[:2], input.shape[2] * input.shape[3])
+    picked = planes[images[:, None], channels, places.clamp(min=0)]
     return picked.where((places >= 0) & valid[:, None], 0).view(argmax.shape)

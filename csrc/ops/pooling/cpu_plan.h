@@ -11,8 +11,8 @@
 
 namespace rcnn {
 
-// The bins of one grid along one axis. All have the same number of taps, padded by repeats that
-// weigh nothing, so the inner loops have lengths that the processor can predict.
+// The bins of one grid along one axis. All have the same number of taps, padded by repeats, so the
+// inner loops have lengths that the processor can predict.
 template <class T>
 struct AxisTaps {
   Span bins;  // those that are not empty
@@ -129,8 +129,12 @@ class Plan {
     for (int b = taps.bins.begin; b < taps.bins.end; ++b) {
       region.with_bin(axis, bins, b, [&](const auto& bin) {
         bin.write_taps(0, bin.taps(), pixels, weights);
+        // The last tap shares its weight with its repeats, as a zero would turn infinity into NaN.
         // The first bin is never empty, so there is always a pixel to repeat.
-        for (int i = bin.taps(); i < taps.count; ++i) pixels[i] = pixels[i - 1], weights[i] = 0;
+        const int last = bin.taps() - 1;
+        if (last + 1 == taps.count) return;
+        const T share = last < 0 ? T(0) : weights[last] / T(taps.count - last);
+        for (int i = max(last, 0); i < taps.count; ++i) pixels[i] = pixels[last], weights[i] = share;
       });
       pixels += taps.count, weights += taps.count;
     }

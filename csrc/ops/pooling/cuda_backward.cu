@@ -173,7 +173,7 @@ struct Gatherer {
 };
 
 template <class S, Reduction kReduction>
-__global__ void __launch_bounds__(kThreads, 2)
+__global__ void __launch_bounds__(kThreads, sizeof(S) == 8 ? 1 : 2)
     gather_tiles(const __grid_constant__ Pooling op, const Footprint* footprints) {
   using T = Real<S>;
   __shared__ Staged<T, T> staged;

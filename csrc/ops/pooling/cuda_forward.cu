@@ -156,7 +156,7 @@ RCNN_DEVICE void take_maxima(const Pooling& op, const Region<T>& region, const G
 }
 
 template <class S, Reduction kReduction>
-__global__ void __launch_bounds__(kThreads, 2)
+__global__ void __launch_bounds__(kThreads, sizeof(S) == 8 ? 1 : 2)
     pool_tiles(const __grid_constant__ Pooling op, int tiles) {
   using T = Real<S>;
   __shared__ Staged<T, T> values;

@@ -44,7 +44,7 @@ struct Pooling {
   Rule rule;
   bool maximum;
   int sampling_ratio;
-  int derivative;  // 1 to 4: pool the weights' derivatives by x1, y1, x2 or y2
+  int derivative;  // if not 0, pool the weights' derivatives by that number of the box, from 1
   Dtype dtype;     // of the maps and the pooled tensor; RoIs come in its Real type
   int64_t images, channels, roi_count;  // channels of the pooled tensor
   const void* rois;

@@ -97,7 +97,10 @@ class Region {
                             at_least(scaled(3), T(0)) / 2,
                             T(turn.cos),
                             T(turn.sin)};
-    return {box,         op_.grids[0].rows, op_.grids[0].columns, op_.sampling_ratio,
+    const auto rate = [&](int number, T unit) { return op_.derivative == number ? unit : T(0); };
+    const RotatedMotion<T> motion{op_.derivative != 0, rate(1, scale()), rate(2, scale()),
+                                  rate(3, scale()), rate(4, scale()), rate(5, T(kPi / 180))};
+    return {box, motion, op_.grids[0].rows, op_.grids[0].columns, op_.sampling_ratio,
             size(kDown), size(kAcross)};
   }
 
