@@ -33,8 +33,8 @@ def evaluate(detector: Detector, samples: Sequence[Sample], track: Track = untra
     known, wanted = detector.model.config.classes, _scored_classes(samples)
     if set(known).isdisjoint(wanted):
         raise ValueError(f"the run detects {list(known)}, but the data has only {wanted}")
-    tracked = track(samples, "Detecting", len(samples))
-    return score_detections(samples, [detector(sample.file, min_score=0) for sample in tracked])
+    found = [detector(one.file, min_score=0) for one in track(samples, "Detecting", len(samples))]
+    return score_detections(samples, found)
 
 
 def score_detections(samples: Sequence[Sample], detections: Sequence[Detections]) -> Metrics:

@@ -30,6 +30,8 @@ class DetectorConfig:
     rpn_foreground_iou: float = 0.7
     rpn_samples: int = 256
     rpn_foreground_fraction: float = 0.5
+    rpn_box_weight: float = 4.0
+    """Above 1 because the loss is a mean over all sampled anchors, and few are foreground."""
     rpn_pre_nms_top_n: int = 1000
     rpn_nms_iou: float = 0.7
     rpn_min_size: float = 1.0
@@ -40,8 +42,8 @@ class DetectorConfig:
     pool_sampling_ratio: int = 2
     head_width: int = 256
     head_foreground_iou: float = 0.5
-    head_samples: int = 128
-    head_foreground_fraction: float = 0.5
+    head_samples: int = 192
+    head_foreground_fraction: float = 0.33
     box_weights: tuple[float, float, float, float] = (10.0, 10.0, 5.0, 5.0)
 
     score_threshold: float = 0.01

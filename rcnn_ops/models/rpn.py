@@ -67,7 +67,7 @@ class RegionProposalNetwork(nn.Module):
         is_object = (examples.labels > BACKGROUND).to(logits.dtype)
         return {
             "rpn_objectness": F.binary_cross_entropy_with_logits(logits, is_object),
-            "rpn_box": box_loss(deltas, examples),
+            "rpn_box": config.rpn_box_weight * box_loss(deltas, examples),
         }
 
     def predict_anchors(self, features: list[Tensor], indices: Tensor) -> tuple[Tensor, Tensor]:
