@@ -50,9 +50,9 @@ def detect_files(
                 name = f"{file.stem}-{copy}"
             names.add(name.lower())
             out.mkdir(parents=True, exist_ok=True)
-            picture = out / f"{name}.detections.jpg"
+            picture = out / f"{name}.detections.png"
             classes = detector.model.config.classes
-            draw_detections(image, detections, classes).save(picture, quality=92)
+            draw_detections(image, detections, classes).save(picture, compress_level=1)
         yield file, detections, picture
 
 

@@ -54,7 +54,7 @@ def test_train_evaluate_detect(cli, voc):
     assert len(found["boxes"]) == len(found["scores"]) == len(found["labels"])
     assert (np.array(found["boxes"]) <= [100, 80, 100, 80]).all()
     assert str(image) in cli("detect", run, image)[1]
-    assert [path.name for path in Path("runs").glob("detect-*/*")] == ["[bold]é.detections.jpg"]
+    assert [path.name for path in Path("runs").glob("detect-*/*")] == ["[bold]é.detections.png"]
 
 
 def test_train_never_overwrites(cli, voc):
