@@ -1,6 +1,7 @@
 """Fast operators for region-based detection. `import rcnn_ops as ops` replaces torchvision.ops."""
 
 from rcnn_ops._backend import build_info
+from rcnn_ops.interop import optimize, patch_torchvision
 from rcnn_ops.nn import (
     AnchorGenerator,
     MultiScaleRoIAlign,
@@ -76,6 +77,8 @@ __all__ = [
     "nms",
     "nms_padded",
     "nms_rotated",
+    "optimize",
+    "patch_torchvision",
     "precise_roi_pool",
     "ps_roi_align",
     "ps_roi_pool",

@@ -9,7 +9,8 @@ import typer
 from typer import Argument, Option
 
 import rcnn_ops
-from rcnn_ops.cli import output
+from rcnn_ops.cli import output, tools
+from rcnn_ops.cli.tools import Json
 
 app = typer.Typer(
     help="Train, evaluate and run detectors that are built on fast detection ops.",
@@ -24,7 +25,9 @@ Split = Annotated[str | None, Option(help="A list in ImageSets/Main. Default: ev
 RunOut = Annotated[Path | None, Option(help="A new folder for the run. Default: one under runs/.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: cuda if available.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Decides every random choice.")]
-Json = Annotated[bool, Option("--json", help="Print nothing but one-line JSON objects.")]
+
+app.command()(tools.check)
+app.command()(tools.bench)
 
 
 @app.command()
@@ -145,6 +148,18 @@ def detect(
             output.print_json({"file": str(file), **detections.as_json()})
         else:
             output.print_detections(file, detections, picture)
+
+
+@app.command()
+def export(
+    run: Annotated[Path, Argument(metavar="RUN", help="A folder that `train` wrote.")],
+    file: Annotated[Path, Argument(metavar="MODEL.onnx", help="A new file.")],
+) -> None:
+    """Write a run as ONNX, with standard operators only, for any batch and image size."""
+    from rcnn_ops.models import export_onnx, load_run
+
+    export_onnx(load_run(run), file)
+    print(f"Saved {file}")
 
 
 def _given(**options: Any) -> dict[str, Any]:

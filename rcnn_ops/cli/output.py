@@ -45,7 +45,7 @@ def print_epoch(report: "EpochReport") -> None:
 def print_metrics(metrics: "Metrics") -> None:
     rows = [(name, one.ap, one.ap50, one.voc07_ap) for name, one in metrics.classes.items()]
     rows.append(("(mean)", metrics.ap, metrics.ap50, metrics.voc07_map))
-    _print_table(
+    print_table(
         ("class", "AP", "AP50", "VOC07 AP"),
         [(name, *(f"{value:.3f}" for value in values)) for name, *values in rows],
     )
@@ -59,7 +59,7 @@ def print_samples(samples: Sequence["Sample"]) -> None:
     )
     empty = sum(not sample.labels for sample in samples)
     print(f"{len(samples)} images ({empty} without objects), {flags.total()} objects")
-    _print_table(
+    print_table(
         ("class", "objects", "difficult"),
         [
             (name, str(flags[name, False] + flags[name, True]), str(flags[name, True]))
@@ -81,11 +81,12 @@ def print_build(info: dict[str, Any]) -> None:
     print(f"CUDA      {', '.join(map(str, info['cuda_architectures'])) or 'not built'}")
 
 
-def _print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = Table(box=None, pad_edge=False)
     for index, header in enumerate(headers):
         table.add_column(header, justify="right" if index else "left", overflow="fold")
     for row in rows:
         table.add_row(*row)
     # Class names are the user's text: `[red]` and `:cat:` mean nothing.
-    Console(markup=False, emoji=False, highlight=False).print(table)
+    width = None if Console().is_terminal else 10_000  # a pipe has no width to fold at
+    Console(markup=False, emoji=False, highlight=False, width=width).print(table)

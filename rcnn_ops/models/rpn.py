@@ -8,6 +8,7 @@ from rcnn_ops import ops
 from rcnn_ops.models.config import DetectorConfig
 from rcnn_ops.models.sampling import BACKGROUND, Target, box_loss, concatenate, sample_examples
 from rcnn_ops.nn import AnchorGenerator
+from rcnn_ops.nn.sparse import predict_anchors
 
 
 class RegionProposalNetwork(nn.Module):
@@ -72,25 +73,4 @@ class RegionProposalNetwork(nn.Module):
 
     def predict_anchors(self, features: list[Tensor], indices: Tensor) -> tuple[Tensor, Tensor]:
         """Logits `[S]` and deltas `[S,4]` of anchors numbered by image, level, cell and shape."""
-        cells, shapes = indices // self.anchors_per_cell, indices % self.anchors_per_cell
-        kernel = self.conv.weight.permute(0, 2, 3, 1).flatten(1)
-        hidden = F.relu(F.linear(_gather_patches(features, cells), kernel, self.conv.bias))
-        logits = F.linear(hidden, self.objectness.weight.flatten(1), self.objectness.bias)
-        deltas = F.linear(hidden, self.deltas.weight.flatten(1), self.deltas.bias)
-        rows = torch.arange(len(indices), device=indices.device)
-        return logits[rows, shapes], deltas.unflatten(1, (-1, 4))[rows, shapes]
-
-
-def _gather_patches(features: list[Tensor], cells: Tensor) -> Tensor:
-    """The zero-padded 3x3 neighbourhoods, `[S,9*channels]`, of cells numbered across the batch."""
-    rows = [features[0].new_zeros(1, features[0].shape[1])]  # row 0 is the padding
-    neighbours = []
-    for level in features:
-        batch, _, height, width = level.shape
-        numbers = torch.arange(batch * height * width, device=level.device) + sum(map(len, rows))
-        padded = F.pad(numbers.view(batch, height, width), (1, 1, 1, 1))
-        neighbours.append(padded.unfold(1, 3, 1).unfold(2, 3, 1).reshape(batch, -1, 9))
-        rows.append(level.permute(0, 2, 3, 1).flatten(0, 2))
-    wanted = torch.cat(neighbours, dim=1).flatten(0, 1)[cells]
-    # Unlike that of `rows[wanted]`, this backward sums in a fixed order on CPU.
-    return torch.cat(rows).index_select(0, wanted.flatten()).unflatten(0, (-1, 9)).flatten(1)
+        return predict_anchors(features, [self.conv], self.objectness, self.deltas, indices)

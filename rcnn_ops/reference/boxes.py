@@ -18,17 +18,22 @@ def _centre_and_size(boxes: Tensor) -> tuple[Tensor, Tensor]:
     return boxes[..., :2] + 0.5 * size, size
 
 
+def _as_tensor(weights: Sequence[float], like: Tensor) -> Tensor:
+    """torch.tensor cannot be traced inside a decomposition, as ONNX export needs."""
+    return torch.stack([like.new_full((), weight) for weight in weights])
+
+
 def encode_boxes(boxes: Tensor, references: Tensor, weights: Sequence[float]) -> Tensor:
     boxes, references = as_real(boxes, references)
     (centre, size), (origin, unit) = _centre_and_size(boxes), _centre_and_size(references)
     size, unit = at_least(size, MIN_ENCODED_SIDE), at_least(unit, MIN_ENCODED_SIDE)
     deltas = torch.cat([(centre - origin) / unit, (size / unit).log()], -1)
-    return deltas * torch.tensor(weights, dtype=deltas.dtype, device=deltas.device)
+    return deltas * _as_tensor(weights, deltas)
 
 
 def decode_boxes(deltas: Tensor, references: Tensor, weights: Sequence[float]) -> Tensor:
     deltas, references = as_real(deltas, references)
-    deltas = deltas / torch.tensor(weights, dtype=deltas.dtype, device=deltas.device)
+    deltas = deltas / _as_tensor(weights, deltas)
     origin, unit = _centre_and_size(references)
     centre = deltas[..., :2] * unit + origin
     half = 0.5 * (at_most(deltas[..., 2:], MAX_LOG_SCALE).exp() * unit)
