@@ -33,7 +33,7 @@ def test_compiles_as_one_graph_for_all_sizes(model):
         return graph
 
     compiled = torch.compile(model, fullgraph=True, dynamic=True, backend=count)
-    for images, height, width in [(2, 96, 128), (4, 201, 99)]:
+    for images, height, width in [(5, 96, 128), (4, 201, 99)]:
         batch = torch.rand(images, 3, height, width), torch.tensor([[height, width]] * images)
         assert_same(compiled(*batch), model(*batch))
     assert len(graphs) == 1
