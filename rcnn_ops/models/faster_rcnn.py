@@ -30,7 +30,11 @@ class FasterRCNN(nn.Module):
         self.to(memory_format=torch.channels_last)
 
     def forward(
-        self, images: Tensor, image_sizes: Tensor, targets: list[Target] | None = None
+        self,
+        images: Tensor,
+        image_sizes: Tensor,
+        targets: list[Target] | None = None,
+        joint: bool = False,
     ) -> PaddedDetections | dict[str, Tensor]:
         """Detects, with static shapes and no wait for the device; given targets, the four losses.
 
@@ -38,9 +42,11 @@ class FasterRCNN(nn.Module):
             images: `[B,3,H,W]` RGB in 0..1, padded with zeros at the right and the bottom.
             image_sizes: `[B,2]`, each image's height and width before padding.
             targets: each image's objects, in the pixels of `images`.
+            joint: whether the head's losses also reach the RPN, through the proposals' coordinates.
         """
         features = self.backbone(images)
-        proposals, counts = self.rpn(features, image_sizes)
+        with torch.set_grad_enabled(joint and torch.is_grad_enabled()):
+            proposals, counts = self.rpn(features, image_sizes)
         if targets is None:
             return self.head(features, proposals, counts, image_sizes)
         return {

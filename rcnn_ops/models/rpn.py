@@ -14,8 +14,8 @@ from rcnn_ops.nn.sparse import predict_anchors
 class RegionProposalNetwork(nn.Module):
     """Scores and refines every anchor with a 3x3 convolution that all levels share.
 
-    Proposals need every anchor but no gradient, and the loss needs a gradient but few anchors.
-    So the layers run twice: densely without a graph, and with one on the sampled cells alone.
+    Proposals need every anchor but, outside joint training, no gradient. The loss needs a gradient
+    but few anchors. So the layers run twice: densely, and on the sampled cells alone.
     """
 
     def __init__(self, config: DetectorConfig) -> None:
@@ -29,7 +29,6 @@ class RegionProposalNetwork(nn.Module):
         for layer in (self.objectness, self.deltas):
             nn.init.normal_(layer.weight, std=0.01)
 
-    @torch.no_grad()
     def forward(self, features: list[Tensor], image_sizes: Tensor) -> tuple[Tensor, Tensor]:
         """Returns proposals `[B,R,4]`, best first, and how many of them are real, `[B]`."""
         config = self.config

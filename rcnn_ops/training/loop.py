@@ -1,4 +1,4 @@
-"""The training loop: all four losses at once, with the proposals as constants."""
+"""The training loop: all four losses at once."""
 
 import dataclasses
 import itertools
@@ -28,6 +28,8 @@ from rcnn_ops.training.batches import Batch, Batches, plan_epoch
 class TrainingConfig:
     """AdamW, with a linear warm-up and then a cosine decay to zero."""
 
+    scheme: str = "approximate"
+    """Or "joint", in which the head's losses reach the RPN through the proposals."""
     epochs: int = 12
     steps: int | None = None
     """If given, the run's length in batches, in place of `epochs`."""
@@ -114,20 +116,22 @@ def _fit(
         plan = list(itertools.islice(whole_epoch, steps - epoch * steps_per_epoch))
         loader = DataLoader(batches, batch_size=None, sampler=plan, num_workers=workers)
         for batch in track(loader, f"Epoch {epoch + 1}/{epochs}", len(plan)):
-            history.append(_step(model, batch.to(device), optimizer, training.max_gradient_norm))
+            history.append(_step(model, batch.to(device), optimizer, training))
             schedule.step()
         means = {name: sum(step[name] for step in history) / len(plan) for name in history[0]}
         yield EpochReport(epoch + 1, epochs, means, time.perf_counter() - start)
 
 
 def _step(
-    model: FasterRCNN, batch: Batch, optimizer: torch.optim.Optimizer, max_gradient_norm: float
+    model: FasterRCNN, batch: Batch, optimizer: torch.optim.Optimizer, training: TrainingConfig
 ) -> dict[str, float]:
-    losses = model(batch.images, batch.image_sizes, batch.targets)
+    losses = model(batch.images, batch.image_sizes, batch.targets, training.scheme == "joint")
     values = torch.stack(list(losses.values()))
     optimizer.zero_grad()
     values.sum().backward()
-    norm = torch.nn.utils.clip_grad_norm_(model.parameters(), max_gradient_norm, foreach=True)
+    norm = torch.nn.utils.clip_grad_norm_(
+        model.parameters(), training.max_gradient_norm, foreach=True
+    )
     if not torch.isfinite(values.sum() + norm):
         files = ", ".join(map(str, batch.files))
         raise FloatingPointError(
