@@ -48,7 +48,7 @@ endfunction()
 # Box arithmetic has to round the same way everywhere, so multiplies and adds are never fused unasked.
 add_library(options INTERFACE)
 target_include_directories(options INTERFACE csrc)
-gcc_options(options INTERFACE -Wall -Wno-psabi -ffp-contract=off -fno-math-errno -fno-strict-aliasing)
+gcc_options(options INTERFACE -Wall -Wno-psabi -ffp-contract=off -fno-math-errno)
 if(RCNN_OPS_SANITIZE)
   set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
   gcc_options(options INTERFACE ${sanitizers} -O1 -g1)

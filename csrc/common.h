@@ -39,6 +39,13 @@ RCNN_INLINE constexpr T ceil_div(T a, int64_t b) {
   return static_cast<T>((a + b - 1) / b);
 }
 
+// For a loop of a few steps, which a compiler would slow down with vectors or a call of memset.
+RCNN_INLINE void keep_scalar() {
+#ifndef __CUDACC__
+  __asm__ volatile("");
+#endif
+}
+
 // Calls f with a value of the type that arithmetic on `dtype` runs in.
 template <class F>
 void with_real(Dtype dtype, F&& f) {

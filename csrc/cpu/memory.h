@@ -34,6 +34,12 @@ inline void touch_pages(void* data, int64_t bytes) {
   });
 }
 
+inline void fill_with_zeros(void* data, int64_t bytes) {
+  parallel_for(bytes, 4096, 0.06, [&](int64_t begin, int64_t end) {
+    std::memset(static_cast<char*>(data) + begin, 0, end - begin);
+  });
+}
+
 // Uninitialised and aligned to a cache line. A whole vector can be read or written at any element.
 template <class T>
 class Buffer {

@@ -67,7 +67,7 @@ void sort_ranked(std::vector<Ranked<T>>& items) {
 
 // Calls visit(i) in order for each score of at least `floor`. NaN never is.
 template <class T, class Visit>
-void for_each_at_least(const T* scores, int64_t count, T floor, Visit visit) {
+RCNN_INLINE void for_each_at_least(const T* scores, int64_t count, T floor, Visit visit) {
   using V = Vec<T>;
   int64_t i = 0;
   for (; i + 32 <= count; i += 32) {
@@ -106,16 +106,21 @@ T likely_floor(const T* scores, int64_t count, int64_t wanted, T floor, IndexOf 
 template <class T, class IndexOf>
 std::vector<Ranked<T>> best_scores(const T* scores, int64_t count, int64_t wanted, T floor,
                                    IndexOf index_of) {
-  std::vector<Ranked<T>> best;
-  best.reserve(min(count, 2 * wanted));
+  std::vector<Ranked<T>> best(min(count, 2 * wanted + 1));
+  int64_t size;
   for (T tried = likely_floor(scores, count, wanted, floor, index_of);; tried = floor) {
-    best.clear();
-    for_each_at_least(scores, count, tried, [&](int64_t position) {
+    size = 0;
+    Ranked<T>* items = best.data();
+    int64_t room = best.size();
+    for_each_at_least(scores, count, tried, [&](int64_t position) __attribute__((always_inline)) {
       const int64_t index = index_of(position);
-      if (index >= 0) best.push_back(Ranked<T>::of(scores[position], index));
+      if (index < 0) return;
+      if (size == room) best.resize(room *= 2), items = best.data();
+      items[size++] = Ranked<T>::of(scores[position], index);
     });
-    if (int64_t(best.size()) >= wanted || tried == floor) break;
+    if (size >= wanted || tried == floor) break;
   }
+  best.resize(size);
   sort_ranked(best);
   best.resize(min<int64_t>(best.size(), wanted));
   return best;

@@ -94,6 +94,8 @@ struct Vec {
     if (count >= kSize) return load(from);
 #if RCNN_VECTOR_BYTES == 64
     return Raw(_mm512_maskz_loadu_epi32(first_words(count), from));
+#elif RCNN_VECTOR_BYTES == 32
+    return Raw(_mm256_maskload_ps(reinterpret_cast<const float*>(from), first_words(count)));
 #else
     Raw part{};
     for (int i = 0; i < count; ++i) part[i] = from[i];
@@ -104,6 +106,8 @@ struct Vec {
     if (count >= kSize) return store(to);
 #if RCNN_VECTOR_BYTES == 64
     _mm512_mask_storeu_epi32(to, first_words(count), __m512i(raw));
+#elif RCNN_VECTOR_BYTES == 32
+    _mm256_maskstore_ps(reinterpret_cast<float*>(to), first_words(count), __m256(raw));
 #else
     for (int i = 0; i < count; ++i) to[i] = raw[i];
 #endif
@@ -147,8 +151,14 @@ struct Vec {
   static RCNN_INLINE void write(void* to, R value) {
     memcpy(to, &value, sizeof(value));
   }
-  static RCNN_INLINE unsigned first_words(int64_t count) {
-    return (1u << (at_least<int64_t>(count, 0) * (sizeof(T) / 4))) - 1;
+  // The mask of `count` lanes, as the instructions on 32-bit words want it.
+  static RCNN_INLINE auto first_words(int64_t count) {
+    const int words = at_least<int64_t>(count, 0) * (sizeof(T) / 4);
+#if RCNN_VECTOR_BYTES == 32
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32(words), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+#else
+    return (1u << words) - 1;
+#endif
   }
 };
 

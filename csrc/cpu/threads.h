@@ -12,7 +12,7 @@ int thread_count();
 void run_on_threads(int threads, void (*body)(void*), void* state);
 
 // Waking a thread costs about this many cycles, so less work than this stays on the caller.
-constexpr double kCyclesPerThread = 40000;
+constexpr double kCyclesPerThread = 50000;
 
 inline int threads_for(double cycles) {
   if (cycles < 2 * kCyclesPerThread) return 1;

@@ -65,7 +65,10 @@ RCNN_INLINE int samples_in_bin(T bin_length, int sampling_ratio) {
 template <class Bin, class T>
 RCNN_INLINE void write_dense_taps(const Bin& bin, int first, int count, int* pixels, T* weights) {
   const int begin = bin.span.begin + first;
-  for (int i = 0; i < count; ++i) pixels[i] = begin + i, weights[i] = 0;
+  for (int i = 0; i < count; ++i) {
+    pixels[i] = begin + i, weights[i] = 0;
+    keep_scalar();
+  }
   bin.add_weights({begin, begin + count}, weights);
 }
 
@@ -202,7 +205,8 @@ struct WindowBin {
 
   RCNN_INLINE void add_weights(Span pixels, T* weights) const {
     const Span both = span.within(pixels);
-    for (int p = both.begin; p < both.end; ++p) weights[p - pixels.begin] += T(1) / T(span.size());
+    for (int p = both.begin; p < both.end; ++p)
+      weights[p - pixels.begin] += T(1) / T(span.size()), keep_scalar();
   }
   RCNN_INLINE int taps() const { return at_least(span.size(), 0); }
   RCNN_INLINE void write_taps(int first, int count, int* pixels, T* weights) const {

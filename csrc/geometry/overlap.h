@@ -19,6 +19,12 @@ RCNN_INLINE F unguarded_iou(Box<F> a, F area_a, Box<F> b, F area_b) {
   return shared / (area_a + area_b - shared);
 }
 
+template <class F>
+RCNN_INLINE F plain_iou(Box<F> a, F area_a, Box<F> b, F area_b) {
+  const F shared = intersection(a, b);
+  return ratio(shared, area_a + area_b - shared);
+}
+
 enum class Measure { kIou, kGeneralized, kDistance, kComplete };
 
 // A loss adds eps to every denominator, as torchvision's do; a matrix only to those of DIoU and

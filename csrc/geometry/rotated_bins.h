@@ -61,8 +61,10 @@ class RotatedBins {
           const int py = corner / 2 ? at_y.high : at_y.low, px = corner % 2 ? at_x.high : at_x.low;
           const T wy = corner / 2 ? at_y.high_weight : T(1) - at_y.high_weight;
           const T wx = corner % 2 ? at_x.high_weight : T(1) - at_x.high_weight;
-          const T rate = (corner / 2 ? rate_y : -rate_y) * wx + (corner % 2 ? rate_x : -rate_x) * wy;
-          if (ys.contains(py) && xs.contains(px)) visit(py, px, (motion_.moving ? rate : wy * wx) * share);
+          const T rate =
+              (corner / 2 ? rate_y : -rate_y) * wx + (corner % 2 ? rate_x : -rate_x) * wy;
+          if (ys.contains(py) && xs.contains(px))
+            visit(py, px, (motion_.moving ? rate : wy * wx) * share);
         }
       }
     }

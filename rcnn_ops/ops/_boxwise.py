@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
-from rcnn_ops.ops._autograd import Pullback, gradient_of, tensors_in
-from rcnn_ops.ops._registry import Op, define
+from rcnn_ops.ops._autograd import Op, Pullback, gradient_of, tensors_in
+from rcnn_ops.ops._registry import define
 from rcnn_ops.reference.arithmetic import real_type
 
 
@@ -33,7 +33,9 @@ def define_with_backward(twin: Op, fake: Op, pair: bool = True) -> Op:
 
     backward = define(backward_twin, backward_fake, name=f"{twin.__name__}_backward")
 
-    def gradients(position: int, args: Sequence[Any], _: Tensor) -> Pullback:
-        return (backward, *args, position == 1) if pair else (backward, *args)
+    def gradients(
+        position: int, tensors: Sequence[Tensor], rest: Sequence[Any], _: Tensor
+    ) -> Pullback:
+        return backward, tensors, (*rest, position == 1) if pair else rest
 
     return define(twin, fake, gradients)

@@ -5,20 +5,17 @@ derivative by a box coordinate is also a pooling, with the derivatives of the we
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from rcnn_ops import _codes, reference
-from rcnn_ops.ops._autograd import Pullback, gradient_of, pull_through
-from rcnn_ops.ops._registry import Op, define
+from rcnn_ops.ops._autograd import Op, Pullback, gradient_of, pull_through, with_list_spread
+from rcnn_ops.ops._registry import define
 from rcnn_ops.reference.arithmetic import real_type
 from rcnn_ops.reference.pooling import roi_max_pool_gather
-
-
-def _is_channels_last(input: Tensor) -> bool:
-    return bool(input.stride(1) == 1 and input.shape[1] > 1 and input.stride(3) > 1)
 
 
 def _empty(like: Tensor, shape: Sequence[int], channels_last: bool) -> Tensor:
@@ -76,73 +73,87 @@ def roi_max_pool_backward(
     return _transposed(roi_max_pool_gather, grad, rest[-1], argmax, rois, grids)
 
 
-def _box_gradient(grad: Tensor, op: Op, features: Any, rois: Tensor, *args: Any) -> Tensor:
-    """`args` follow `rois` in a call of `op`, and the fifth of them is `derivative`."""
-    real = real_type(grad)
+Tensors, Rest = Sequence[Tensor], Sequence[Any]
+# Where these stand among the arguments that follow the tensors.
+_RULE, _DERIVATIVE = 1, 4
+
+
+def _layout_of(input: Tensor) -> tuple[bool, Sequence[int]]:
+    """The last two arguments of a backward op: whether it is channels-last, and its shape."""
+    shape, strides = input.shape, input.stride()
+    return bool(strides[1] == 1 and shape[1] > 1 and strides[3] > 1), shape
+
+
+def _box_gradient(op: Op, rest: Rest, grad: Tensor, *tensors: Tensor) -> Tensor:
+    rois, weights = tensors[-1], grad.to(real_type(grad))
     sums = [
-        (grad.to(real) * op(features, rois, *args[:4], coordinate, *args[5:])).sum((1, 2, 3))
-        for coordinate in range(1, 6 if args[1] == _codes.ROTATED else 5)
+        (weights * op(*tensors, *rest[:_DERIVATIVE], number, *rest[_DERIVATIVE + 1 :])).sum(
+            (1, 2, 3)
+        )
+        for number in range(1, 6 if rest[_RULE] == _codes.ROTATED else 5)
     ]
     if rois.dim() == 2:
         sums.insert(0, torch.zeros_like(sums[0]))
     return torch.stack(sums, -1).view(rois.shape).where(rois.isfinite().all(-1, keepdim=True), 0)
 
 
-def _box_pullback(op: Op, twin: Op, position: int, args: Sequence[Any]) -> Pullback:
-    rule, derivative = args[3], args[6]
-    if rule >= _codes.ROUNDED:
+def _box_pullback(op: Op, twin: Op, tensors: Tensors, rest: Rest) -> Pullback:
+    if rest[_RULE] >= _codes.ROUNDED:
         return None  # whole cells: constant in the boxes almost everywhere
-    if derivative:
-        return pull_through(twin, position, args)
-    return (_box_gradient, op, *args)
+    if rest[_DERIVATIVE]:
+        return pull_through(twin, len(tensors) - 1, tensors, rest)
+    return partial(_box_gradient, op, rest), tensors, ()
 
 
-def _layout_of(input: Tensor) -> tuple[bool, list[int]]:
-    """The last two arguments of a backward op."""
-    return _is_channels_last(input), list(input.shape)
-
-
-def _resample_gradients(position: int, args: Sequence[Any], _: Tensor) -> Pullback:
+def _resample_gradients(position: int, tensors: Tensors, rest: Rest, _: Any) -> Pullback:
     if position == 0:
-        return (_resample_backward, *args[1:-1], *_layout_of(args[0]))
-    return _box_pullback(resample, reference.roi_resample, position, args)
+        return _resample_backward, tensors[1:], (*rest[:-1], *_layout_of(tensors[0]))
+    return _box_pullback(resample, reference.roi_resample, tensors, rest)
 
 
-def _pyramid_gradients(position: int, args: Sequence[Any], _: Tensor) -> Pullback:
-    inputs, rois, grids, rule, scales, sampling_ratio, derivative, areas = args[:-1]
-    if position == len(inputs):
-        return _box_pullback(resample_pyramid, reference.roi_resample_pyramid, position, args)
+def _pyramid_gradients(position: int, tensors: Tensors, rest: Rest, _: Any) -> Pullback:
+    if position == len(tensors) - 1:
+        op, twin = map(with_list_spread, (resample_pyramid, reference.roi_resample_pyramid))
+        return _box_pullback(op, twin, tensors, rest)
+    grids, rule, scales, sampling_ratio, derivative, areas = rest[:-1]
     level = (scales[position], sampling_ratio, derivative, *areas[position : position + 2])
-    return (_resample_backward, rois, grids, rule, *level, *_layout_of(inputs[position]))
+    return _resample_backward, tensors[-1:], (grids, rule, *level, *_layout_of(tensors[position]))
 
 
-def _swapped_box_gradient(features: Tensor, grad: Tensor, *args: Any) -> Tensor | None:
+def _swapped_box_gradient(
+    features: Tensor, grad: Tensor, rois: Tensor, *rest: Any
+) -> Tensor | None:
     # <features, backward(grad, rois)> = <resample(features, rois), grad>
-    pullback = _resample_gradients(1, (features, *args), grad)
-    return pullback[0](grad, *pullback[1:]) if pullback else None
+    pullback = _resample_gradients(1, (features, rois), rest, None)
+    return pullback[0](grad, *pullback[1], *pullback[2]) if pullback else None
 
 
-def _backward_gradients(position: int, args: Sequence[Any], _: Tensor) -> Pullback:
-    return (resample, *args[1:-1]) if position == 0 else (_swapped_box_gradient, *args[:-1])
-
-
-def _find_and_route(grad: Tensor, input: Tensor, *args: Any) -> Tensor:
-    argmax = max_pool(input.detach(), *args[:4], False, True)[1]
-    return _max_pool_backward(grad, argmax, *args)
-
-
-def _max_pool_gradients(position: int, args: Sequence[Any], result: Any) -> Pullback:
-    input, with_argmax = args[0], args[-1]
-    if position:
-        return None
-    rest = (*args[1:5], *_layout_of(input))
+def _backward_gradients(position: int, tensors: Tensors, rest: Rest, _: Any) -> Pullback:
     return (
-        (_max_pool_backward, result[1], *rest) if with_argmax else (_find_and_route, input, *rest)
+        (_swapped_box_gradient, tensors, rest[:-1])
+        if position
+        else (resample, tensors[1:], rest[:-1])
     )
 
 
-def _max_backward_gradients(position: int, args: Sequence[Any], _: Tensor) -> Pullback:
-    return None if position else (roi_max_pool_gather, *args[1:4])
+def _find_and_route(grad: Tensor, input: Tensor, rois: Tensor, *rest: Any) -> Tensor:
+    argmax = max_pool(input.detach(), rois, *rest[:3], False, True)[1]
+    return _max_pool_backward(grad, argmax, rois, *rest)
+
+
+def _max_pool_gradients(position: int, tensors: Tensors, rest: Rest, result: Any) -> Pullback:
+    if position:
+        return None
+    with_argmax, rest = rest[-1], (*rest[:3], *_layout_of(tensors[0]))
+    return (
+        (_max_pool_backward, (result[1], tensors[1]), rest)
+        if with_argmax
+        else (_find_and_route, tensors, rest)
+    )
+
+
+def _max_backward_gradients(position: int, tensors: Tensors, rest: Rest, _: Any) -> Pullback:
+    return None if position else (roi_max_pool_gather, tensors[1:], rest[:1])
 
 
 resample = define(reference.roi_resample, _fake_resample, _resample_gradients)

@@ -9,7 +9,7 @@
 """
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -20,13 +20,20 @@ from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
 from rcnn_ops import _backend
-from rcnn_ops.ops._autograd import Gradients, functions_for, map_over_batch, tensors_in
-
-Op = Callable[..., Any]
+from rcnn_ops.ops._autograd import (
+    Gradients,
+    Op,
+    functions_for,
+    map_over_batch,
+    pull_through,
+    tensors_in,
+    with_list_spread,
+)
 
 _library = torch.library.Library("rcnn_ops", "IMPL")
 _below_autograd = torch._C._AutoDispatchBelowAutograd
 _any_requires_grad = torch._C._any_requires_grad  # type: ignore[attr-defined]
+_is_tracing = torch._C._is_tracing  # type: ignore[attr-defined]
 _is_transformed = torch._C._are_functorch_transforms_active
 
 
@@ -105,6 +112,8 @@ def define(twin: Op, fake: Op, gradients: Gradients | None = None, name: str = "
     op = getattr(torch.ops.rcnn_ops, name).default
     kernel = op._op
     checked_twin = partial(_on_one_device, name, twin)
+    kinds = [str(argument.type) for argument in op._schema.arguments]
+    count, takes_list = sum("Tensor" in kind for kind in kinds), kinds[0] != "Tensor"
 
     def bare(*args: Any) -> Any:
         with _below_autograd():
@@ -113,14 +122,16 @@ def define(twin: Op, fake: Op, gradients: Gradients | None = None, name: str = "
     def differentiate(args: Any, transformed: bool) -> Any:
         if forward_ad._current_level >= 0 or _state.use_twins:
             return checked_twin(*args)
-        if not (transformed or (torch.is_grad_enabled() and _any_requires_grad(*args))):
-            return bare(*args)
-        if next(tensors_in(args)).device.type not in ("cpu", "cuda", "meta"):
+        tensors = (*args[0], *args[1:count]) if takes_list else args[:count]
+        if not (transformed or (torch.is_grad_enabled() and _any_requires_grad(*tensors))):
+            with _below_autograd():
+                return kernel(*args)
+        if not (tensors[0].is_cpu or tensors[0].is_cuda or tensors[0].is_meta):
             return checked_twin(*args)
-        return under_transform(*args) if transformed else under_autograd(*args)
+        return (under_transform if transformed else under_autograd)(args[count:], *tensors)
 
     def route(*args: Any) -> Any:
-        if is_compiling() or torch._C._is_tracing():  # type: ignore[attr-defined]
+        if is_compiling() or _is_tracing():
             return op(*args)
         return differentiate(args, _is_transformed())
 
@@ -130,7 +141,11 @@ def define(twin: Op, fake: Op, gradients: Gradients | None = None, name: str = "
             return checked_twin(*args)
         return differentiate(args, transformed=False)
 
-    under_autograd, under_transform = functions_for(name, bare, route, twin, gradients)
+    # autograd sees only the tensors that are passed one by one.
+    spread = with_list_spread if takes_list else lambda function: function
+    under_autograd, under_transform = functions_for(
+        name, spread(bare), spread(route), gradients or partial(pull_through, spread(twin))
+    )
     _register(name, fake, checked_twin, route)
     _library.impl(name, autograd_kernel, "Autograd")
     return route

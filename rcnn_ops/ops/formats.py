@@ -36,31 +36,27 @@ def to_xyxy(boxes: Tensor, fmt: str) -> Tensor:
     return boxes if fmt == "xyxy" else _convert(boxes, _code(fmt), _codes.XYXY)
 
 
-def _side_vectors(boxes: Tensor) -> tuple[Tensor, Tensor]:
-    """The top and left sides of boxes that end in w, h and an angle."""
-    angle = torch.deg2rad(boxes[..., 4:])
-    cos, sin = angle.cos(), angle.sin()
-    return torch.cat([cos, -sin], -1) * boxes[..., 2:3], torch.cat([sin, cos], -1) * boxes[..., 3:4]
-
-
 def convert_rotated(boxes: Tensor, in_fmt: str, out_fmt: str) -> Tensor:
     _require_numbers(boxes, 8 if in_fmt == "xyxyxyxy" else 5)
-    boxes = _as_real(boxes)
-    corner = boxes[..., :2]
+    numbers = _as_real(boxes).unbind(-1)
+    x, y, w, h, degrees = numbers[:5]
+    # The top side runs along (ux, -uy), and the left side along (vx, vy).
     if in_fmt == "xyxyxyxy":
-        across, down = boxes[..., 2:4] - corner, boxes[..., 4:6] - boxes[..., 2:4]
-        sides = [torch.linalg.vector_norm(side, dim=-1) for side in [across, down]]
-        angle = torch.rad2deg(torch.atan2(corner[..., 1] - boxes[..., 3], across[..., 0]))
-        boxes = torch.cat([corner, torch.stack([sides[0], sides[1], angle], -1)], -1)
+        x2, y2, x3, y3 = numbers[2:6]
+        ux, uy, vx, vy = x2 - x, y - y2, x3 - x2, y3 - y2
+        w, h, degrees = torch.hypot(ux, uy), torch.hypot(vx, vy), torch.atan2(uy, ux).rad2deg()
         if out_fmt == "xywhr":
-            return boxes
-    across, down = _side_vectors(boxes)
-    if in_fmt == "cxcywhr":
-        corner = corner - (across + down) / 2
-    if out_fmt == "xyxyxyxy":
-        return torch.cat([corner, corner + across, corner + across + down, corner + down], -1)
-    point = corner if out_fmt == "xywhr" else corner + (across + down) / 2
-    return torch.cat([point, boxes[..., 2:]], -1)
+            return torch.stack([x, y, w, h, degrees], -1)
+    angle = degrees.deg2rad()
+    cos, sin = angle.cos(), angle.sin()
+    ux, uy, vx, vy = w * cos, w * sin, h * sin, h * cos
+    if in_fmt == "cxcywhr" or out_fmt == "cxcywhr":
+        way = 0.5 if out_fmt == "cxcywhr" else -0.5
+        x, y = x.add(ux + vx, alpha=way), y.add(vy - uy, alpha=way)
+    if out_fmt != "xyxyxyxy":
+        return torch.stack([x, y, w, h, degrees], -1)
+    x2, y2 = x + ux, y - uy
+    return torch.stack([x, y, x2, y2, x2 + vx, y2 + vy, x + vx, y + vy], -1)
 
 
 def box_convert(boxes: Tensor, in_fmt: str, out_fmt: str) -> Tensor:

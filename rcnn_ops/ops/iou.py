@@ -32,6 +32,8 @@ _match_boxes = define_selection(reference.match_boxes, _fake_matches)
 
 def broadcast_leading(first: Tensor, second: Tensor, own: int) -> tuple[Tensor, Tensor]:
     """Broadcasts all but the last `own` dimensions. What does not fit is left for the op to refuse."""
+    if first.shape == second.shape:
+        return first, second
     a, b = list(first.shape[:-own]), list(second.shape[:-own])
     if a == b or first.dim() < own or second.dim() < own:
         return first, second

@@ -33,6 +33,8 @@ def _as_rois(input: Tensor, boxes: Tensor | list[Tensor], numbers: int = 4) -> T
 
 
 def _as_grid(output_size: BroadcastingList2[int]) -> list[int]:
+    if isinstance(output_size, int):
+        return [output_size, output_size]
     if torch.jit.is_scripting():
         return output_size  # type: ignore[return-value]
     grid = list(output_size) if isinstance(output_size, Sequence) else [output_size, output_size]

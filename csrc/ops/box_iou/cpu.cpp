@@ -49,16 +49,24 @@ void box_iou(const BoxIou& op) {
   using V = Vec<T>;
   const auto* boxes1 = static_cast<const Box<T>*>(op.boxes1);
   const auto* boxes2 = static_cast<const Box<T>*>(op.boxes2);
-  const auto fill = [&](double cycles, auto measure) {
+  struct Lanes {
+    Box<V> box;
+    V area;
+    explicit Lanes(Box<V> given) : box(given.nan_if_infinite()), area(box.area()) {}
+  };
+  const auto fill = [&](double cycles, auto pair) {
     fill_matrix<V>(
         op, static_cast<T*>(op.matrix), cycles,
-        [=](int64_t i) { return boxes1[i].nan_if_infinite().template as<V>(); },
-        [=](int64_t j, int64_t count) { return load_lanes(boxes2 + j, count).nan_if_infinite(); },
-        [measure, eps = T(op.eps)](Box<V> a, Box<V> b)
-            __attribute__((always_inline)) { return overlap<false>(measure, a, b, eps); });
+        [=](int64_t i) { return Lanes(boxes1[i].template as<V>()); },
+        [=](int64_t j, int64_t count) { return Lanes(load_lanes(boxes2 + j, count)); }, pair);
   };
-  if (op.measure == Measure::kIou) return fill(8, std::integral_constant<Measure, Measure::kIou>{});
-  fill(30, op.measure);
+  if (op.measure == Measure::kIou) {
+    return fill(
+        6, [](const Lanes& a, const Lanes& b) { return plain_iou(a.box, a.area, b.box, b.area); });
+  }
+  fill(30,
+       [measure = op.measure, eps = T(op.eps)](const Lanes& a, const Lanes& b)
+           __attribute__((always_inline)) { return overlap<false>(measure, a.box, b.box, eps); });
 }
 
 template <class T>
@@ -122,7 +130,10 @@ void box_iou_backward(const BoxIouBackward& op) {
 
 }  // namespace
 
-void run(const BoxIou& op, Context&) {
+void run(const BoxIou& given, Context&) {
+  // A single column lies in memory as a single row does, and every measure is symmetric.
+  BoxIou op = given;
+  if (op.columns == 1) std::swap(op.rows, op.columns), std::swap(op.boxes1, op.boxes2);
   with_real(op.dtype, [&](auto real) { box_iou<decltype(real)>(op); });
 }
 void run(const BoxIouBackward& op, Context&) {

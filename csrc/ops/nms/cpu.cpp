@@ -12,7 +12,7 @@ void suppress_row(const Nms& op, int64_t row) {
   const auto best = [&](int64_t wanted) {
     return best_scores(scores, op.count, wanted, -kInfinity<S>, [](int64_t i) { return i; });
   };
-  const auto describe = [&](Ranked<S> entry, Shape& shape, int64_t& group) {
+  const auto describe = [op, row](Ranked<S> entry, Shape& shape, int64_t& group) {
     return read_candidate<T>(op, row * op.count + entry.index, shape, group);
   };
   const auto found =

@@ -34,11 +34,16 @@ Selection<Shape, S> select_boxes(T threshold, int64_t max_output, bool grouped, 
     const std::vector<Ranked<S>>& ranked = best(wanted);
     const int64_t end = min<int64_t>(ranked.size(), wanted);
     s.ranked.resize(end), s.boxes.resize(end), s.groups.resize(grouped ? end : 0);
-    for (int64_t group; seen < end; ++seen) {
-      s.ranked[count] = ranked[seen];
-      const bool usable = describe(ranked[seen], s.boxes[count], group);
-      if (grouped) s.groups[count] = group;
-      count += usable;
+    const Ranked<S>* const entries = ranked.data();
+    Ranked<S>* const used = s.ranked.data();
+    Shape* const boxes = s.boxes.data();
+    int64_t* const groups = s.groups.data();
+    for (; seen < end; ++seen) {
+      Shape box;
+      int64_t group;
+      if (__builtin_expect(!describe(entries[seen], box, group), false)) continue;
+      if (grouped) groups[count] = group;
+      used[count] = entries[seen], boxes[count++] = box;
     }
     s.kept = keep_greedily(s.boxes.data(), grouped ? s.groups.data() : nullptr, count, threshold,
                            max_output);

@@ -26,7 +26,10 @@ class Binder {
   void use_sum(int64_t sampling_ratio, int64_t derivative) {
     require(sampling_ratio <= kMaxSamplingRatio, "sampling_ratio must be at most ",
             kMaxSamplingRatio, ", got ", sampling_ratio);
-    require_range("derivative", derivative, 0, op_.has_windows() ? 0 : op_.rule == Rule::kRotated ? 5 : 4);
+    require_range("derivative", derivative, 0,
+                  op_.has_windows()            ? 0
+                  : op_.rule == Rule::kRotated ? 5
+                                               : 4);
     op_.sampling_ratio = max<int64_t>(sampling_ratio, 0), op_.derivative = derivative;
   }
 

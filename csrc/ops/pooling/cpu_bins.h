@@ -1,8 +1,7 @@
 // The inner loops: one RoI, one block of channels, between a map's rows and a tile of bins.
 #pragma once
 
-#include "ops/pooling/cpu_lanes.h"
-#include "ops/pooling/cpu_plan.h"
+#include "ops/pooling/cpu_runs.h"
 
 namespace rcnn {
 
@@ -15,6 +14,20 @@ struct Rows {
 
   RCNN_INLINE S* operator[](int y) const { return starts[y - top]; }
 };
+
+// One block of channels of one grid of a RoI, in the pooled tensor and in its argmax.
+template <class S, int kCount, class T>
+RCNN_INLINE Strided<S> pooled_of(const Pooling& op, const RoiPlan<T>& roi, const Grid& grid,
+                                 int part, int64_t channel) {
+  return {static_cast<S*>(op.pooled) + op.pooled_at(roi.number, grid, channel, part),
+          grid.channel_stride, grid.bin_stride, int(min<int64_t>(kCount, op.channels - channel))};
+}
+template <class I, int kCount, class T>
+RCNN_INLINE Strided<I> argmax_of(const Pooling& op, const RoiPlan<T>& roi, const Grid& grid,
+                                 int64_t channel) {
+  return {op.argmax + op.argmax_at(roi.number, grid, channel, 0), grid.bins(), 1,
+          int(min<int64_t>(kCount, op.channels - channel))};
+}
 
 // The columns' taps are taken a few at a time, so that their offsets and weights stay in registers.
 // Calls pass(integral constant count, column bin, where its taps start, whether they are its
@@ -49,10 +62,10 @@ struct SeparableBins {
   using Part = typename L::Part;
   using Indices = Lanes<Signed<T>, kCount>;
 
-  const AxisTaps<T> down, across;
+  const AxisTaps<T>&down, &across;
   const BinRange range, live;
 
-  SeparableBins(const AxisTaps<T>* axes, BinRange range)
+  RCNN_INLINE SeparableBins(const AxisTaps<T>* axes, BinRange range)
       : down(axes[kDown]),
         across(axes[kAcross]),
         range(range),
@@ -65,36 +78,34 @@ struct SeparableBins {
   }
 
   template <class S>
-  void sum(const Rows<const S> map, T* tile) const {
-    const SeparableBins self = *this;  // a copy that the stores cannot alias
-    for_each_pass(self.across, self.live.columns, [&](auto count, int x, int64_t tap, bool first) {
-      const auto columns = self.template columns<count>(tap, map.pixel_stride);
-      for (int y = self.live.rows.begin; y < self.live.rows.end; ++y) {
-        L total = first ? L::all(0) : L::load(tile + self.slot(y, x));
-        for (int64_t j = self.down.start(y); j < self.down.start(y + 1); ++j) {
-          const S* row = map[self.down.pixels[j]];
+  void sum(const Rows<const S>& map, T* tile) const {
+    for_each_pass(across, live.columns, [&](auto count, int x, int64_t tap, bool first) {
+      const auto columns = columns_at<count>(tap, map.pixel_stride);
+      for (int y = live.rows.begin; y < live.rows.end; ++y) {
+        L total = first ? L::all(0) : L::load(tile + slot(y, x));
+        for (int64_t j = down.start(y); j < down.start(y + 1); ++j) {
+          const S* row = map[down.pixels[j]];
           L line = L::load(row + columns.offsets[0]).times(columns.weights[0]);
           RCNN_UNROLL
           for (int i = 1; i < count.value; ++i) {
             line = line.plus(L::load(row + columns.offsets[i]), columns.weights[i]);
           }
-          total = total.plus(line, Part(self.down.weights[j]));
+          total = total.plus(line, Part(down.weights[j]));
         }
-        total.store(tile + self.slot(y, x));
+        total.store(tile + slot(y, x));
       }
     });
   }
 
   // The transpose of sum.
-  void spread(const T* tile, const Rows<T> map) const {
-    const SeparableBins self = *this;
-    for_each_pass(self.across, self.live.columns, [&](auto count, int x, int64_t tap, bool) {
-      const auto columns = self.template columns<count>(tap, kCount);
-      for (int y = self.live.rows.begin; y < self.live.rows.end; ++y) {
-        const L grad = L::load(tile + self.slot(y, x));
-        for (int64_t j = self.down.start(y); j < self.down.start(y + 1); ++j) {
-          T* row = map[self.down.pixels[j]];
-          const L line = grad.times(Part(self.down.weights[j]));
+  void spread(const T* tile, const Rows<T>& map) const {
+    for_each_pass(across, live.columns, [&](auto count, int x, int64_t tap, bool) {
+      const auto columns = columns_at<count>(tap, kCount);
+      for (int y = live.rows.begin; y < live.rows.end; ++y) {
+        const L grad = L::load(tile + slot(y, x));
+        for (int64_t j = down.start(y); j < down.start(y + 1); ++j) {
+          T* row = map[down.pixels[j]];
+          const L line = grad.times(Part(down.weights[j]));
           RCNN_UNROLL
           for (int i = 0; i < count.value; ++i) {
             T* pixel = row + columns.offsets[i];
@@ -107,15 +118,14 @@ struct SeparableBins {
 
   // Skips NaN. With kWatch, returns whether there may have been one.
   template <bool kWatch, class S>
-  bool maximum(const Rows<const S> map, T lowest, T* tile) const {
-    const SeparableBins self = *this;
+  bool maximum(const Rows<const S>& map, T lowest, T* tile) const {
     L witness = L::all(0);
-    for_each_pass(self.across, self.live.columns, [&](auto count, int x, int64_t tap, bool first) {
-      const auto columns = self.template columns<count>(tap, map.pixel_stride);
-      for (int y = self.live.rows.begin; y < self.live.rows.end; ++y) {
-        L best = first ? L::all(lowest) : L::load(tile + self.slot(y, x)), total = L::all(0);
-        for (int64_t j = self.down.start(y); j < self.down.start(y + 1); ++j) {
-          const S* row = map[self.down.pixels[j]];
+    for_each_pass(across, live.columns, [&](auto count, int x, int64_t tap, bool first) {
+      const auto columns = columns_at<count>(tap, map.pixel_stride);
+      for (int y = live.rows.begin; y < live.rows.end; ++y) {
+        L best = first ? L::all(lowest) : L::load(tile + slot(y, x)), total = L::all(0);
+        for (int64_t j = down.start(y); j < down.start(y + 1); ++j) {
+          const S* row = map[down.pixels[j]];
           L line = L::all(lowest);
           RCNN_UNROLL
           for (int i = 0; i < count.value; ++i) {
@@ -125,7 +135,7 @@ struct SeparableBins {
           }
           best = L::from([&](int p) { return max(line[p], best[p]); });
         }
-        best.store(tile + self.slot(y, x));
+        best.store(tile + slot(y, x));
         if (kWatch) witness = witness.plus(total, Part(0));
       }
     });
@@ -135,32 +145,89 @@ struct SeparableBins {
 
   // The first maximum in row-major order, and where it is.
   template <bool kPropagate, class S>
-  void locate_maximum(const Rows<const S> map, int width, T* tile, Signed<T>* places) const {
-    const SeparableBins self = *this;
+  void locate_maximum(const Rows<const S>& map, int width, T* tile, Signed<T>* places) const {
     using Index = typename Indices::Part;
-    for (int y = self.live.rows.begin; y < self.live.rows.end; ++y) {
-      const int* ys = self.down.pixels + self.down.start(y);
-      for (int x = self.live.columns.begin; x < self.live.columns.end; ++x) {
-        const int* xs = self.across.pixels + self.across.start(x);
+    for (int y = live.rows.begin; y < live.rows.end; ++y) {
+      const int* ys = down.pixels + down.start(y);
+      for (int x = live.columns.begin; x < live.columns.end; ++x) {
+        const int* xs = across.pixels + across.start(x);
         L best = L::all(lowest_value<T>(kPropagate));
         Indices place = Indices::all(kPropagate ? ys[0] * width + xs[0] : -1);
-        for (int j = 0; j < self.down.count; ++j) {
+        // A single channel has no vectors to keep busy, and does better to skip the padding.
+        const int rows = kCount > 1 ? down.count : down.window(y).size();
+        const int columns = kCount > 1 ? across.count : across.window(x).size();
+        for (int j = 0; j < rows; ++j) {
           const S* row = map[ys[j]];
-          for (int i = 0; i < self.across.count; ++i) {
-            const L value = L::load(row + xs[i] * map.pixel_stride);
-            const Index here = Index(ys[j] * width + xs[i]);
+          for (int i = 0; i < columns; ++i) {
+            const int column = kCount > 1 ? xs[i] : xs[0] + i;
+            const L value = L::load(row + column * map.pixel_stride);
+            const Index here = Index(ys[j] * width + column);
             RCNN_UNROLL
             for (int p = 0; p < L::kParts; ++p) {
               auto better = value[p] > best[p];
               if constexpr (kPropagate) better = better | (value[p] != value[p]);
+              if constexpr (kCount == 1) {
+                if (__builtin_expect(!better, true)) continue;
+                keep_scalar();
+              }
               place.parts[p] = select(better, here, place[p]);
               best.parts[p] =
                   kPropagate ? select(better, value[p], best[p]) : max(value[p], best[p]);
             }
           }
         }
-        best.store(tile + self.slot(y, x));
-        place.store(places + self.slot(y, x));
+        best.store(tile + slot(y, x));
+        place.store(places + slot(y, x));
+      }
+    }
+  }
+
+  // Sends each bin's gradient to the pixel that `places` names.
+  void route(const T* tile, const Signed<T>* places, int width, const Rows<T>& map) const {
+    using Index = typename Indices::Part;
+    for (int y = live.rows.begin; y < live.rows.end; ++y) {
+      const Span ys = down.window(y);
+      for (int x = live.columns.begin; x < live.columns.end; ++x) {
+        const Span xs = across.window(x);
+        // In a large window, finding each channel's pixel is quicker than trying them all.
+        if (int64_t(ys.size()) * xs.size() > 2 * kCount) {
+          for (int c = 0; c < kCount; ++c) {
+            const int at = places[slot(y, x) + c], row = at / width, column = at % width;
+            if (!ys.contains(row) || !xs.contains(column)) continue;
+            map[row][int64_t(column) * kCount + c] += tile[slot(y, x) + c];
+          }
+          continue;
+        }
+        const L grad = L::load(tile + slot(y, x));
+        const Indices place = Indices::load(places + slot(y, x));
+        for (int row = ys.begin; row < ys.end; ++row) {
+          T* pixel = map[row] + int64_t(xs.begin) * kCount;
+          Index here = Index(row * width + xs.begin);
+          for (int i = 0; i < xs.size(); ++i, pixel += kCount, here = here + Index(1)) {
+            const L sum = L::load(pixel);
+            L::from([&](int p) {
+              return sum[p] + select(place[p] == here, grad[p], Part(0));
+            }).store(pixel);
+          }
+        }
+      }
+    }
+  }
+
+  // The maxima of a grid whose every bin is a block of those of a finer one, as in (6, 3, 2, 1).
+  static void coarsen(const T* fine, const Grid& from, T* tile, const Grid& to) {
+    const int rows = from.rows / to.rows, columns = from.columns / to.columns;
+    for (int64_t y = 0; y < to.rows; ++y) {
+      for (int64_t x = 0; x < to.columns; ++x) {
+        L best = L::all(-kInfinity<T>);
+        for (int j = 0; j < rows; ++j) {
+          const T* line = fine + ((y * rows + j) * from.columns + x * columns) * kCount;
+          for (int i = 0; i < columns; ++i) {
+            const L value = L::load(line + i * kCount);
+            best = L::from([&](int p) { return max(value[p], best[p]); });
+          }
+        }
+        best.store(tile + (y * to.columns + x) * kCount);
       }
     }
   }
@@ -172,7 +239,7 @@ struct SeparableBins {
     Part weights[kTaps];
   };
   template <int kTaps>
-  RCNN_INLINE Columns<kTaps> columns(int64_t tap, int64_t pixel_stride) const {
+  RCNN_INLINE Columns<kTaps> columns_at(int64_t tap, int64_t pixel_stride) const {
     Columns<kTaps> found;
     RCNN_UNROLL
     for (int i = 0; i < kTaps; ++i) {

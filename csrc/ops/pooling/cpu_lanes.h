@@ -61,74 +61,106 @@ struct Strided {
   S* data;
   int64_t channel_stride, pixel_stride;
   int channels;
+
+  RCNN_INLINE Strided from(int64_t offset) const {
+    return {data + offset, channel_stride, pixel_stride, channels};
+  }
 };
 
-// Covers `count` pixels with squares where the tensor has its pixels side by side, with vectors
-// where it has its channels so, and with single elements otherwise.
-template <class T, int kCount, class S, class Square, class Vector, class Element>
-RCNN_INLINE void cover(Strided<S> t, int64_t count, Square square, Vector vector, Element element) {
-  constexpr int n = Vec<T>::kSize;
+// Results and gradients are visited out of order, so the processor cannot see their lines coming.
+template <class S>
+RCNN_INLINE void prefetch(const Strided<S>& t, int64_t count) {
+  constexpr int64_t kLine = kCacheLine / sizeof(S), kMostLines = 256;
+  const bool packed = t.pixel_stride == 1 && t.channel_stride == count;
+  if (!packed && t.channel_stride != 1) return;
+  const int64_t lines = min(packed ? ceil_div(t.channels * count, kLine) : count, kMostLines);
+  const int64_t step = packed ? kLine : t.pixel_stride;
+  for (int64_t i = 0; i < lines; ++i) __builtin_prefetch(t.data + i * step, !std::is_const_v<S>);
+}
+
+// Copies `count` pixels between a tensor and [count][kCount]: by transposed squares where the
+// tensor has its pixels side by side, by vectors where it has its channels so, and else one by one.
+template <bool kPack, int kCount, class T, class S>
+RCNN_INLINE void exchange(const Strided<S> t, int64_t count, T* lanes, int64_t ahead = 0) {
+  using V = Vec<std::remove_const_t<T>>;
+  constexpr int n = V::kSize;
   int64_t done = 0;
   if (kCount > 1 && t.channel_stride == 1 && t.channels == kCount) {
     for (; done < count; ++done) {
       RCNN_UNROLL
-      for (int c = 0; c < kCount; c += n) vector(done, c);
+      for (int c = 0; c < kCount; c += n) {
+        S* const stored = t.data + done * t.pixel_stride + c;
+        if constexpr (kPack) {
+          V::load(stored).store(lanes + done * kCount + c);
+        } else {
+          V::load(lanes + done * kCount + c).store(stored);
+        }
+      }
     }
   } else if (kCount > 1 && t.pixel_stride == 1 && count >= n) {
     // A last square overlaps the one before it, unless it would add too little.
     while (count - done > n / 8) {
       done = min(done + n, count);
-      for (int c = 0; c < t.channels; c += n) square(done - n, c);
+      for (int c = 0; c < t.channels; c += n) {
+        S* stored = t.data + c * t.channel_stride + done - n;
+        T* const square = lanes + (done - n) * kCount + c;
+        V rows[n];
+        RCNN_UNROLL
+        for (int i = 0; i < n; ++i) {
+          rows[i] = kPack ? V::load(stored) : V::load(square + i * kCount);
+          if (kPack && ahead) __builtin_prefetch(stored + ahead);
+          if (kPack && c + i + 1 < t.channels) stored += t.channel_stride;
+        }
+        transpose(rows);
+        RCNN_UNROLL
+        for (int i = 0; i < n; ++i) {
+          if constexpr (kPack) {
+            rows[i].store(square + i * kCount);
+          } else if (c + i < t.channels) {
+            rows[i].store(stored), stored += t.channel_stride;
+          }
+        }
+      }
     }
   }
   for (; done < count; ++done) {
-    for (int c = 0; c < t.channels; ++c) element(done, c);
+    S* stored = t.data + done * t.pixel_stride;
+    RCNN_UNROLL
+    for (int c = 0; c < kCount; ++c, stored += t.channel_stride) {
+      if (c == t.channels) break;
+      if constexpr (kPack) {
+        lanes[done * kCount + c] = T(*stored);
+      } else {
+        *stored = S(lanes[done * kCount + c]);
+      }
+    }
   }
 }
 
-// From a tensor into [count][kCount]. Lanes beyond its channels get harmless values.
+// Lanes beyond the tensor's channels get harmless values. What lies `ahead` elements further on
+// is fetched for the next call.
 template <int kCount, class T, class S>
-void pack(Strided<const S> from, int64_t count, T* to) {
-  using V = Vec<T>;
-  const auto at = [&](int64_t p, int c) {
-    return from.data + c * from.channel_stride + p * from.pixel_stride;
-  };
-  if (from.channels < kCount) std::fill_n(to, count * kCount, T(0));
-  cover<T, kCount>(
-      from, count,
-      [&](int64_t p, int c) {
-        V rows[V::kSize];
-        RCNN_UNROLL
-        for (int i = 0; i < V::kSize; ++i) rows[i] = V::load(at(p, min(c + i, from.channels - 1)));
-        transpose(rows);
-        RCNN_UNROLL
-        for (int i = 0; i < V::kSize; ++i) rows[i].store(to + (p + i) * kCount + c);
-      },
-      [&](int64_t p, int c) { V::load(at(p, c)).store(to + p * kCount + c); },
-      [&](int64_t p, int c) { to[p * kCount + c] = T(*at(p, c)); });
+void pack(const S* data, int64_t channel_stride, int64_t pixel_stride, int channels, int64_t count,
+          T* to, int64_t ahead) {
+  if (channels < kCount) std::fill_n(to, count * kCount, T(0));
+  exchange<true, kCount>(Strided<const S>{data, channel_stride, pixel_stride, channels}, count, to,
+                         ahead);
+}
+template <int kCount, class T, class S>
+void unpack(const T* from, int64_t count, S* data, int64_t channel_stride, int64_t pixel_stride,
+            int channels) {
+  exchange<false, kCount>(Strided<S>{data, channel_stride, pixel_stride, channels}, count, from);
 }
 
-// From [count][kCount] into a tensor.
+// These hand the fields over in registers. A copy through the stack would wait for all earlier
+// stores.
 template <int kCount, class T, class S>
-void unpack(const T* from, int64_t count, Strided<S> to) {
-  using V = Vec<T>;
-  const auto at = [&](int64_t p, int c) {
-    return to.data + c * to.channel_stride + p * to.pixel_stride;
-  };
-  cover<T, kCount>(
-      to, count,
-      [&](int64_t p, int c) {
-        V rows[V::kSize];
-        RCNN_UNROLL
-        for (int i = 0; i < V::kSize; ++i) rows[i] = V::load(from + (p + i) * kCount + c);
-        transpose(rows);
-        RCNN_UNROLL
-        for (int i = 0; i < V::kSize; ++i) {
-          if (c + i < to.channels) rows[i].store(at(p, c + i));
-        }
-      },
-      [&](int64_t p, int c) { V::load(from + p * kCount + c).store(at(p, c)); },
-      [&](int64_t p, int c) { *at(p, c) = S(from[p * kCount + c]); });
+RCNN_INLINE void pack(Strided<const S> t, int64_t count, T* to, int64_t ahead = 0) {
+  pack<kCount>(t.data, t.channel_stride, t.pixel_stride, t.channels, count, to, ahead);
+}
+template <int kCount, class T, class S>
+RCNN_INLINE void unpack(const T* from, int64_t count, Strided<S> t) {
+  unpack<kCount>(from, count, t.data, t.channel_stride, t.pixel_stride, t.channels);
 }
 
 }  // namespace rcnn

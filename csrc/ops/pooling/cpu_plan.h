@@ -21,6 +21,7 @@ struct AxisTaps {
   const T* weights;
 
   int64_t start(int bin) const { return int64_t(bin - bins.begin) * count; }
+  Span window(int bin) const { return {pixels[start(bin)], pixels[start(bin + 1) - 1] + 1}; }
 };
 
 template <class T>
@@ -40,14 +41,21 @@ class Arena {
   Item* take(int64_t count) {
     const int64_t words = ceil_div<int64_t>(count * sizeof(Item), sizeof(int64_t));
     if (words > left_) {
-      left_ = max(words, int64_t(512) << min<size_t>(blocks_.size(), 6));
+      left_ = max(words, int64_t(96) << min<size_t>(2 * blocks_.size(), 8));
       next_ = blocks_.emplace_back(left_).data();
     }
     left_ -= words;
     return reinterpret_cast<Item*>(std::exchange(next_, next_ + words));
   }
 
+  // Valid until the next call.
+  template <class Item>
+  Item* spare(int64_t count) {
+    return reinterpret_cast<Item*>(spare_.reserve(count * sizeof(Item)));
+  }
+
  private:
+  Buffer<char> spare_;
   std::vector<Buffer<int64_t>> blocks_;
   int64_t* next_ = nullptr;
   int64_t left_ = 0;
@@ -64,7 +72,7 @@ class Plan {
   explicit Plan(const Pooling& op) : op_(op) {
     check_images();
     const int64_t count = op.roi_count;
-    const double cycles = 200.0 * count * (op.grids[0].rows + op.grids[0].columns);
+    const double cycles = 80.0 * count * (op.grids[0].rows + op.grids[0].columns);
     arenas_.resize(threads_for(cycles));
     const Buffer<RoiPlan<T>> given(count);
     const int64_t size = ceil_div(count, arenas_.size());
@@ -113,32 +121,33 @@ class Plan {
     return roi;
   }
 
-  static AxisTaps<T> plan_axis(const Region<T>& region, Axis axis, int bins, Span& read,
+  static AxisTaps<T> plan_axis(const Region<T>& region, Axis axis, int count, Span& read,
                                Arena& arena) {
-    AxisTaps<T> taps{{0, 0}, 0, nullptr, nullptr};
-    for (int b = 0; b < bins; ++b) {
-      region.with_bin(axis, bins, b, [&](const auto& bin) {
-        if (bin.span.empty()) return;
-        taps.bins = taps.bins.joined({b, b + 1}), taps.count = max(taps.count, bin.taps());
-        read = read.joined(bin.span);
-      });
-    }
-    int* pixels = arena.take<int>(taps.start(taps.bins.end));
-    T* weights = arena.take<T>(taps.start(taps.bins.end));
-    taps.pixels = pixels, taps.weights = weights;
-    for (int b = taps.bins.begin; b < taps.bins.end; ++b) {
-      region.with_bin(axis, bins, b, [&](const auto& bin) {
-        bin.write_taps(0, bin.taps(), pixels, weights);
+    return region.with_bins(axis, count, [&](auto bin_at) {
+      auto* const bins = arena.spare<decltype(bin_at(0))>(count);
+      Span live{0, 0}, pixels_read = read;
+      int most = 0;
+      for (int b = 0; b < count; ++b) {
+        const auto& bin = *new (bins + b) auto(bin_at(b));
+        if (bin.span.empty()) continue;
+        live = live.joined({b, b + 1}), most = max(most, bin.taps());
+        pixels_read = pixels_read.joined(bin.span);
+      }
+      read = pixels_read;
+      int* pixels = arena.take<int>(int64_t(live.size()) * most);
+      T* weights = arena.take<T>(int64_t(live.size()) * most);
+      const AxisTaps<T> taps{live, most, pixels, weights};
+      for (int b = live.begin; b < live.end; ++b, pixels += most, weights += most) {
+        const int last = bins[b].taps() - 1;
+        bins[b].write_taps(0, last + 1, pixels, weights);
+        if (last + 1 == most) continue;
         // The last tap shares its weight with its repeats, as a zero would turn infinity into NaN.
         // The first bin is never empty, so there is always a pixel to repeat.
-        const int last = bin.taps() - 1;
-        if (last + 1 == taps.count) return;
-        const T share = last < 0 ? T(0) : weights[last] / T(taps.count - last);
-        for (int i = max(last, 0); i < taps.count; ++i) pixels[i] = pixels[last], weights[i] = share;
-      });
-      pixels += taps.count, weights += taps.count;
-    }
-    return taps;
+        const T share = last < 0 ? T(0) : weights[last] / T(most - last);
+        for (int i = max(last, 0); i < most; ++i) pixels[i] = pixels[last], weights[i] = share;
+      }
+      return taps;
+    });
   }
 
   void sort(const RoiPlan<T>* given) {
@@ -165,21 +174,6 @@ class Plan {
 
   const Pooling& op_;
   std::vector<Arena> arenas_;
-};
-
-// RoIs that follow each other in a Plan, on one image of one map.
-template <class T>
-struct RoiRun {
-  const RoiPlan<T>*first = nullptr, *last = nullptr;
-  Span rows{0, 0};
-  int tallest = 0;
-
-  const RoiPlan<T>* begin() const { return first; }
-  const RoiPlan<T>* end() const { return last; }
-  void add(const RoiPlan<T>& roi) {
-    first = first ? first : &roi, last = &roi + 1;
-    rows = rows.joined(roi.rows), tallest = max(tallest, roi.rows.size());
-  }
 };
 
 }  // namespace rcnn

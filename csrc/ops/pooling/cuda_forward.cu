@@ -124,7 +124,8 @@ RCNN_DEVICE void take_maxima(const Pooling& op, const Region<T>& region, const G
   __shared__ Span windows[2][kSide];
   const BinKeeper keeper(tile, grid);
   if (keeper.active)
-    windows[keeper.axis][keeper.slot] = region.window_bin(keeper.axis, keeper.bins, keeper.bin);
+    windows[keeper.axis][keeper.slot] =
+        region.window_bin(keeper.axis, region.window(keeper.axis), keeper.bins, keeper.bin);
   __syncthreads();
   const bool propagate = op.propagates_nan();
   const int width = op.maps[region.map].width;

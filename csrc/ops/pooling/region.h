@@ -48,12 +48,21 @@ class Region {
   }
   RCNN_INLINE T given_index() const { return box_[-1]; }
 
-  // Returns visit(bin), with a bin of the kind that the rule calls for.
+  // Returns visit(bin_at), where bin_at(b) gives a bin of the kind that the rule calls for.
+  template <class Visit>
+  RCNN_INLINE auto with_bins(Axis axis, int bins, Visit visit) const {
+    if (op_.has_windows()) {
+      const Span cells = window(axis);
+      return visit([&](int b) { return WindowBin<T>{window_bin(axis, cells, bins, b)}; });
+    }
+    const Extent<T> whole = extent(axis);
+    if (op_.rule == Rule::kPrecise)
+      return visit([&](int b) { return IntegralBin<T>(whole, bins, b); });
+    return visit([&](int b) { return SampledBin<T>(whole, bins, b, op_.sampling_ratio); });
+  }
   template <class Visit>
   RCNN_INLINE auto with_bin(Axis axis, int bins, int bin, Visit visit) const {
-    if (op_.has_windows()) return visit(WindowBin<T>{window_bin(axis, bins, bin)});
-    if (op_.rule == Rule::kPrecise) return visit(IntegralBin<T>(extent(axis), bins, bin));
-    return visit(SampledBin<T>(extent(axis), bins, bin, op_.sampling_ratio));
+    return with_bins(axis, bins, [&](auto bin_at) { return visit(bin_at(bin)); });
   }
 
   RCNN_INLINE Extent<T> extent(Axis axis) const {
@@ -68,25 +77,23 @@ class Region {
             start_rate, widened ? T(0) : end_rate - start_rate};
   }
 
-  RCNN_INLINE Span window_bin(Axis axis, int bins, int bin) const {
+  // Unlike roi_pool, torchvision's ps_roi_pool leaves out the last cell of a box and of the map.
+  RCNN_INLINE Span window(Axis axis) const {
     const T far = T(1 << 29);  // keeps the arithmetic within int
     const T from = clamp(scaled(low(axis)), -far, far),
             to = clamp(scaled(low(axis) + 2), -far, far);
+    if (op_.rule < Rule::kCover)
+      return {int(std::round(from)), int(std::round(to)) + !op_.sensitive()};
     const Span all{0, size(axis)};
-    if (op_.rule < Rule::kCover) {
-      // Unlike roi_pool, torchvision's ps_roi_pool leaves out the last cell of a box and of the
-      // map.
-      const int cut = op_.sensitive();
-      const Span window{int(std::round(from)), int(std::round(to)) + 1 - cut};
-      return rounded_bin<T>(window, bins, bin).within({0, all.end - cut});
-    }
     const int first = int(std::floor(from)), end = int(std::ceil(to));
-    if (op_.rule == Rule::kCover) {
-      return pyramid_bin(Span{first, max(end, first + 1)}.within(all), bins, bin);
-    }
+    if (op_.rule == Rule::kCover) return Span{first, max(end, first + 1)}.within(all);
     const Span inner = Span{first + 1, end}.within(all);
     const int nearest = clamp(int(std::floor((from + to) / 2)), 0, all.end - 1);
-    return pyramid_bin(inner.empty() ? Span{nearest, nearest + 1} : inner, bins, bin);
+    return inner.empty() ? Span{nearest, nearest + 1} : inner;
+  }
+  RCNN_INLINE Span window_bin(Axis axis, Span cells, int bins, int bin) const {
+    if (op_.rule >= Rule::kCover) return pyramid_bin(cells, bins, bin);
+    return rounded_bin<T>(cells, bins, bin).within({0, size(axis) - op_.sensitive()});
   }
 
   RCNN_INLINE RotatedBins<T> rotated_bins() const {
@@ -99,8 +106,8 @@ class Region {
                             T(turn.sin)};
     const auto rate = [&](int number, T unit) { return op_.derivative == number ? unit : T(0); };
     const RotatedMotion<T> motion{op_.derivative != 0, rate(1, scale()), rate(2, scale()),
-                                  rate(3, scale()), rate(4, scale()), rate(5, T(kPi / 180))};
-    return {box, motion, op_.grids[0].rows, op_.grids[0].columns, op_.sampling_ratio,
+                                  rate(3, scale()),    rate(4, scale()), rate(5, T(kPi / 180))};
+    return {box,         motion,       op_.grids[0].rows, op_.grids[0].columns, op_.sampling_ratio,
             size(kDown), size(kAcross)};
   }
 
