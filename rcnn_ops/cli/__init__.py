@@ -1,10 +1,17 @@
 """The `rcnn-ops` command."""
 
+import io
 import sys
+import warnings
 
 
 def main() -> None:
     """Runs the command line. What a user can put right is reported in one line."""
+    warnings.filterwarnings(
+        "ignore", ".*decompression bomb"
+    )  # our own limit is lower, and an error
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for letters that the locale lacks
     try:
         from rcnn_ops.cli.commands import app
 

@@ -1,6 +1,7 @@
 """The commands' arguments. Each imports what it needs itself, so that the others start quickly."""
 
-import dataclasses
+import sys
+from enum import Enum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,18 +21,26 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Data = Annotated[Path, Argument(metavar="DATA", help="A folder of images and VOC XML files.")]
-Split = Annotated[str | None, Option(help="A list in ImageSets/Main. Default: every image.")]
+Data = Annotated[
+    Path, Argument(metavar="DATA", help="VOC, COCO or YOLO data: a folder, a .json or a .yaml.")
+]
+Split = Annotated[str | None, Option(help="Such as train or val. Default: every image.")]
 RunOut = Annotated[Path | None, Option(help="A new folder for the run. Default: one under runs/.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: cuda if available.")]
-Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Decides every random choice.")]
+_FEW = 5000  # images that decode within seconds
+_SEED = Option(min=0, max=2**32 - 1, help="Decides every random choice.")
+
+
+class Model(str, Enum):
+    FASTER_RCNN = "faster-rcnn"
+
 
 app.command()(tools.check)
 app.command()(tools.bench)
 
 
 @app.command()
-def demo(out: RunOut = None, seed: Seed = 0, device: Device = None) -> None:
+def demo(out: RunOut = None, seed: Annotated[int, _SEED] = 0, device: Device = None) -> None:
     """Train a small detector on generated shapes. Downloads nothing."""
     from rcnn_ops.training import run_demo
 
@@ -39,7 +48,7 @@ def demo(out: RunOut = None, seed: Seed = 0, device: Device = None) -> None:
     result = run_demo(
         out, seed=seed, device=device, track=output.track, on_epoch=output.print_epoch
     )
-    print(f"AP50 on fresh images: {result.metrics.ap50:.3f}")
+    print(f"AP50 on fresh images: {result.ap50:.3f}")
     print(f"Detections drawn in {result.picture}")
 
 
@@ -51,98 +60,193 @@ def info(as_json: Json = False) -> None:
 
 
 @app.command()
-def data(folder: Data, split: Split = None, as_json: Json = False) -> None:
+def data(
+    path: Data,
+    split: Split = None,
+    decode: Annotated[
+        bool | None, Option(help=f"Check each image's pixels. Default: up to {_FEW:,} images.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
     """Check a data set and show what was read."""
-    from rcnn_ops.data import check_images, read_voc
+    from rcnn_ops.data import check_images, read_dataset
 
-    samples = read_voc(folder, split)
-    check_images([sample.file for sample in samples], output.track)
+    dataset = read_dataset(path, split)
+    if decode or (decode is None and len(dataset) <= _FEW):
+        check_images(dataset, output.track)
+    elif decode is None:
+        print("Only the labels were read. --decode checks the images too.", file=sys.stderr)
     if as_json:
-        for sample in samples:
+        for sample in dataset:
             output.print_json(sample.as_json())
     else:
-        output.print_samples(samples)
+        output.print_dataset(dataset)
 
 
 @app.command()
 def train(
-    folder: Data,
+    path: Data,
     out: RunOut = None,
     split: Split = None,
-    backbone: Annotated[str | None, Option(help="<timm model>-fpn. Default: resnet18-fpn.")] = None,
+    val_split: Annotated[str | None, Option(help="A split to score after each epoch.")] = None,
+    val_data: Annotated[Path | None, Option(help="Other data to score after each epoch.")] = None,
+    model: Annotated[Model, Option(help="The kind of detector.")] = Model.FASTER_RCNN,
+    preset: Annotated[
+        str | None, Option(help="default or paper. The defaults below are default's.")
+    ] = None,
+    backbone: Annotated[
+        str | None,
+        Option(help="zf, vgg16, resnet50-c4 or <timm model>-fpn. Default: resnet18-fpn."),
+    ] = None,
+    pooling: Annotated[str | None, Option(help="align (the default) or max.")] = None,
+    scheme: Annotated[
+        str | None, Option(help="approximate (the default), joint or alternating.")
+    ] = None,
     size: Annotated[int | None, Option(help="The images' short side. Default: 600.")] = None,
+    small_objects: Annotated[
+        bool, Option("--small-objects", help="Add a pyramid level at stride 4.")
+    ] = False,
+    multi_scale: Annotated[
+        bool, Option("--multi-scale", help="Train on 0.75 to 1.25 times the size.")
+    ] = False,
+    flip: Annotated[bool | None, Option(help="Mirror half of the images. Default: on.")] = None,
     epochs: Annotated[int | None, Option(help="Passes over the data. Default: 12.")] = None,
     steps: Annotated[int | None, Option(help="Batches to train on, in place of --epochs.")] = None,
-    batch_size: Annotated[int | None, Option(help="Images a step. Default: 2.")] = None,
+    batch_size: Annotated[int | None, Option(help="Images a step and process. Default: 2.")] = None,
     learning_rate: Annotated[float | None, Option(help="The peak rate. Default: 0.002.")] = None,
-    pretrained: Annotated[bool, Option(help="Start from ImageNet weights.")] = True,
-    seed: Seed = 0,
+    precision: Annotated[
+        str | None, Option(help="float32, bfloat16 or float16. Default: mixed on a GPU only.")
+    ] = None,
+    pretrained: Annotated[bool | None, Option(help="Start from ImageNet. Default: on.")] = None,
+    start_from: Annotated[
+        Path | None, Option(metavar="RUN", help="Fine-tune this run, whatever its classes.")
+    ] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on with the run in --out.")] = False,
+    seed: Annotated[int | None, _SEED] = None,
     device: Device = None,
 ) -> None:
-    """Train a Faster R-CNN."""
+    """Train a detector. For several GPUs or machines, start it with torchrun."""
     from rcnn_ops import training
-    from rcnn_ops.data import class_names, read_voc
-    from rcnn_ops.models import DetectorConfig
+    from rcnn_ops.data import class_names, read_dataset
 
-    if epochs is not None and steps is not None:
-        raise ValueError("give --epochs or --steps, not both")
-    samples = read_voc(folder, split)
-    schedule = _given(
-        epochs=epochs, steps=steps, batch_size=batch_size, learning_rate=learning_rate
+    options = _given(
+        preset=preset,
+        backbone=backbone,
+        pooling=pooling,
+        scheme=scheme,
+        size=size,
+        strides=(4, 8, 16, 32) if small_objects else None,
+        scales=training.MULTI_SCALE if multi_scale else None,
+        flip=flip,
+        epochs=epochs,
+        steps=steps,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        precision=precision,
+        pretrained=pretrained,
+        start_from=start_from,
+        seed=seed,
     )
+    samples = read_dataset(path, split)
+    if resume and out is not None and training.is_run(out):
+        settings = training.settings_of(out, **options)
+    else:
+        settings = training.configure(class_names(samples), **options)
     run = training.train(
         samples,
-        DetectorConfig(class_names(samples), **_given(backbone=backbone, size=size)),
-        training.TrainingConfig(pretrained=pretrained, seed=seed, **schedule),
+        *settings,
+        validation=read_dataset(val_data or path, val_split) if val_data or val_split else (),
         out=out,
+        resume=resume,
         device=device,
         track=output.track,
         on_epoch=output.print_epoch,
     )
-    print(f"Saved the run in {run}")
+    if training.is_leader():
+        print(f"Saved the run in {run}")
 
 
 @app.command()
 def evaluate(
-    folder: Data,
-    run: Annotated[Path, Option(help="A folder that `train` wrote.")],
+    path: Data,
+    run: Annotated[Path | None, Option(help="A folder that `train` wrote.")] = None,
+    detections: Annotated[
+        Path | None, Option(help="A COCO results file, in place of --run. Needs no images.")
+    ] = None,
     split: Split = None,
+    proposals: Annotated[
+        bool, Option("--proposals", help="Also score the run's proposals: recall against IoU.")
+    ] = False,
+    plots: Annotated[Path | None, Option(help="A folder for the curves, as PNG and SVG.")] = None,
     device: Device = None,
     as_json: Json = False,
 ) -> None:
-    """Score a run: COCO AP, AP50 and VOC 2007 mAP, each from 0 to 1."""
+    """Score a run or a file of detections: COCO's and VOC's AP, each from 0 to 1."""
     from rcnn_ops import evaluation
-    from rcnn_ops.data import read_voc
+    from rcnn_ops.data import read_dataset, read_detections
     from rcnn_ops.models import Detector
 
-    metrics = evaluation.evaluate(Detector.load(run, device), read_voc(folder, split), output.track)
-    if as_json:
-        output.print_json(dataclasses.asdict(metrics))
+    recall = None
+    if run is not None and detections is None:
+        detector, dataset = Detector.load(run, device), read_dataset(path, split)
+        metrics = evaluation.evaluate(detector, dataset, output.track)
+        if proposals:
+            recall = evaluation.evaluate_proposals(detector, dataset, output.track)
+    elif detections is not None and run is None and not proposals:
+        dataset = read_dataset(path, split, need_images=False)
+        metrics = evaluation.score_detections(dataset, read_detections(detections, dataset))
     else:
-        output.print_metrics(metrics)
+        raise ValueError("give either --run or --detections; --proposals needs --run")
+    if as_json:
+        output.print_json(metrics.as_json() | _given(proposal_recall=recall))
+    else:
+        output.print_metrics(metrics, recall)
+    if plots is not None:
+        for suffix in ("png", "svg"):
+            evaluation.plot_precision_recall(metrics, plots / f"precision-recall.{suffix}")
+            if recall is not None:
+                evaluation.plot_proposal_recall(recall, plots / f"proposal-recall.{suffix}")
 
 
 @app.command()
 def detect(
-    run: Annotated[Path, Argument(metavar="RUN", help="A folder that `train` wrote.")],
+    run: Annotated[
+        str,
+        Argument(
+            metavar="RUN",
+            help="A folder that `train` wrote, or a torchvision detector: fasterrcnn_resnet50_fpn.",
+        ),
+    ],
     images: Annotated[list[Path], Argument(metavar="IMAGE...", help="Image files.")],
     out: Annotated[
         Path | None,
         Option(help="A folder for the pictures. Default: one under runs/, or none with --json."),
     ] = None,
     min_score: Annotated[float, Option(min=0, max=1, help="The lowest score to keep.")] = 0.5,
+    proposals: Annotated[
+        int | None,
+        Option(min=1, max=100_000, help="Give this many of the RPN's proposals instead."),
+    ] = None,
+    weights: Annotated[
+        Path | None, Option(help="A torchvision detector's .safetensors. Default: the published.")
+    ] = None,
     device: Device = None,
     as_json: Json = False,
 ) -> None:
     """Find objects in images and draw them."""
     from rcnn_ops.data import create_output_folder
     from rcnn_ops.evaluation import detect_files
-    from rcnn_ops.models import Detector
+    from rcnn_ops.models import Detector, load_detector
 
-    detector = Detector.load(run, device)
+    if proposals is None:
+        detector = load_detector(run, weights, device)
+        find, classes = lambda image: detector(image, min_score), detector.classes
+    else:
+        rpn = Detector.load(run, device)
+        find, classes = lambda image: rpn.propose(image, proposals).as_detections(), ("object",)
     if out is None and not as_json:
         out = create_output_folder(None, "detect")
-    results = detect_files(detector, images, out, min_score)
+    results = detect_files(find, classes, images, out)
     for file, detections, picture in output.track(results, "Detecting", len(images)):
         if as_json:
             output.print_json({"file": str(file), **detections.as_json()})

@@ -3,6 +3,8 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import astuple
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -11,8 +13,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 
 if TYPE_CHECKING:
-    from rcnn_ops.data import Detections, Sample
-    from rcnn_ops.evaluation import Metrics
+    from rcnn_ops.data import Dataset, Detections
+    from rcnn_ops.evaluation import Metrics, Recall
     from rcnn_ops.training import EpochReport
 
 T = TypeVar("T")
@@ -39,32 +41,37 @@ def print_json(record: dict[str, Any]) -> None:
 def print_epoch(report: "EpochReport") -> None:
     parts = ", ".join(f"{name} {value:.3f}" for name, value in report.losses.items())
     loss = f"loss {sum(report.losses.values()):.3f} ({parts})"
-    print(f"Epoch {report.epoch}/{report.epochs}: {loss}, {report.seconds:.0f} s", flush=True)
+    score = "" if report.val_ap50 is None else f", validation AP50 {report.val_ap50:.3f}"
+    epoch = f"Epoch {report.epoch}/{report.epochs}"
+    print(f"{epoch}: {loss}, {report.seconds:.0f} s{score}", flush=True)
 
 
-def print_metrics(metrics: "Metrics") -> None:
-    rows = [(name, one.ap, one.ap50, one.voc07_ap) for name, one in metrics.classes.items()]
-    rows.append(("(mean)", metrics.ap, metrics.ap50, metrics.voc07_map))
+def print_metrics(metrics: "Metrics", recall: "Recall | None" = None) -> None:
+    rows = [(name, *astuple(one)) for name, one in metrics.classes.items()]
+    means = metrics.ap, metrics.ap50, metrics.ap75, metrics.voc07_map, metrics.voc12_map
+    rows.append(("(all)", sum(one.objects for one in metrics.classes.values()), *means))
     print_table(
-        ("class", "AP", "AP50", "VOC07 AP"),
-        [(name, *(f"{value:.3f}" for value in values)) for name, *values in rows],
+        ("class", "objects", "AP", "AP50", "AP75", "VOC 11-point", "VOC area"),
+        [(name, str(count), *(f"{v:.3f}" for v in values)) for name, count, *values in rows],
     )
+    if recall is not None:
+        ious = (0.5, 0.6, 0.7, 0.8, 0.9)
+        print("\nRecall of the proposals")
+        print_table(
+            ("proposals", *(f"IoU {iou}" for iou in ious)),
+            [(str(count), *(f"{own[iou]:.3f}" for iou in ious)) for count, own in recall.items()],
+        )
 
 
-def print_samples(samples: Sequence["Sample"]) -> None:
-    flags = Counter(
-        (label, bool(difficult))
-        for sample in samples
-        for label, difficult in zip(sample.labels, sample.difficult, strict=True)
-    )
-    empty = sum(not sample.labels for sample in samples)
-    print(f"{len(samples)} images ({empty} without objects), {flags.total()} objects")
+def print_dataset(dataset: "Dataset") -> None:
+    objects = Counter(label for one in dataset for label in one.labels)
+    difficult = Counter(label for one in dataset for label in compress(one.labels, one.difficult))
+    crowds = Counter(label for one in dataset for label in compress(one.labels, one.crowd))
+    images = f"{len(dataset)} images ({sum(not one.labels for one in dataset)} without objects)"
+    print(f"{dataset.format}: {images}, {objects.total()} objects in {len(objects)} classes")
     print_table(
-        ("class", "objects", "difficult"),
-        [
-            (name, str(flags[name, False] + flags[name, True]), str(flags[name, True]))
-            for name in sorted({name for name, _ in flags})
-        ],
+        ("class", "objects", "difficult", "crowd"),
+        [(name, *(str(n[name]) for n in (objects, difficult, crowds))) for name in sorted(objects)],
     )
 
 

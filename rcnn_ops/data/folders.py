@@ -1,6 +1,7 @@
-"""Output folders that never replace earlier results."""
+"""Output that never replaces earlier results, and is never seen half written."""
 
 import itertools
+import os
 from pathlib import Path
 
 
@@ -9,8 +10,11 @@ def create_output_folder(folder: str | Path | None, kind: str) -> Path:
     if folder is not None:
         folder = Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
-        if any(folder.iterdir()):
-            raise FileExistsError(f"{folder} is not empty, and a run is never overwritten")
+        if any(not entry.name.startswith(".") for entry in folder.iterdir()):
+            raise FileExistsError(
+                f"{folder} is not empty, and a run is never overwritten: pick another folder, "
+                "or continue an unfinished run with --resume"
+            )
         return folder
     Path("runs").mkdir(exist_ok=True)
     numbers = itertools.count(1)
@@ -21,3 +25,13 @@ def create_output_folder(folder: str | Path | None, kind: str) -> Path:
         except FileExistsError:
             continue
         return folder
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Whenever the process is killed, `path` holds all of its old content or all of the new."""
+    partial = path.with_name(f".{path.name}.partial")
+    with partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)

@@ -1,5 +1,6 @@
 """Image files to upright RGB, and from there to a network's input."""
 
+import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -10,11 +11,49 @@ import torch
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
+from rcnn_ops.data.parsing import clip_box, naming
 from rcnn_ops.data.progress import Track, untracked
+from rcnn_ops.data.records import Sample
 
-IMAGE_SUFFIXES = frozenset({".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
+ImageLike = str | Path | Image.Image | Tensor | np.ndarray
+
+MAX_PIXELS = 80_000_000
+MAX_IMAGE_BYTES = 2**30
+IMAGE_SUFFIXES = frozenset(
+    {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+)
 _QUARTER_TURNS = (5, 6, 7, 8)  # EXIF orientations
 _PADDING_MULTIPLE = 32  # every pyramid level then halves exactly, and few shapes occur
+
+
+def as_image(image: ImageLike) -> Image.Image:
+    """Upright 8-bit RGB from a path, a PIL image, a `[C,H,W]` tensor or an `[H,W,C]` array.
+
+    Pixels are bytes, or floats in 0..1. There may be 1, 3 or 4 channels.
+    """
+    if isinstance(image, Tensor | np.ndarray):
+        image = _from_pixels(image)
+    return upright_rgb(image) if isinstance(image, Image.Image) else read_image(image)
+
+
+def _from_pixels(given: Tensor | np.ndarray) -> Image.Image:
+    is_tensor = isinstance(given, Tensor)
+    pixels = given.detach().cpu() if isinstance(given, Tensor) else torch.tensor(given.copy())
+    if pixels.ndim == 3 and is_tensor:
+        pixels = pixels.permute(1, 2, 0)
+    if (
+        pixels.ndim not in (2, 3)
+        or pixels.shape[2:] not in [(), (1,), (3,), (4,)]
+        or not pixels.numel()
+    ):
+        wanted = "tensor must be [3,H,W]" if is_tensor else "array must be [H,W,3]"
+        raise ValueError(f"an image {wanted}, got {list(given.shape)}")
+    if pixels.is_floating_point() and pixels.min() > -0.01 and pixels.max() < 1.01:
+        pixels = (pixels.float().clamp(0, 1) * 255).round().byte()
+    if pixels.dtype != torch.uint8:
+        found = f"{given.dtype} from {given.min():g} to {given.max():g}"
+        raise ValueError(f"pixels must be uint8, or floats from 0 to 1, got {found}")
+    return Image.fromarray((pixels.squeeze(2) if pixels.ndim == 3 else pixels).numpy())
 
 
 def read_image(path: str | Path) -> Image.Image:
@@ -35,7 +74,7 @@ def upright_rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def read_image_size(path: Path) -> tuple[int, int]:
+def read_image_size(path: str | Path) -> tuple[int, int]:
     """The upright width and height, without decoding the pixels."""
     with _open(path) as image:
         width, height = image.size
@@ -45,20 +84,24 @@ def read_image_size(path: Path) -> tuple[int, int]:
     return (height, width) if turned else (width, height)
 
 
-def check_images(paths: Sequence[Path], track: Track = untracked) -> None:
+def check_images(samples: Sequence[Sample], track: Track = untracked) -> None:
     """Decodes every file once, so that a damaged one is named now and not hours into a run."""
 
-    def check(path: Path) -> None:
-        with _open(path) as image:
+    def check(sample: Sample) -> None:
+        size = read_image_size(sample.file)
+        for number, box in enumerate(sample.boxes.tolist()):
+            with naming(f"{sample.file}: object {number + 1} ({sample.labels[number]})"):
+                clip_box(box, *size)
+        with _open(sample.file) as image:
             image.draft(None, (1, 1))  # a JPEG is still read to its end, at an eighth of its size
             upright_rgb(image)
 
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        for _ in track(pool.map(check, paths), "Checking images", len(paths)):
+        for _ in track(pool.map(check, samples), "Checking images", len(samples)):
             pass
 
 
-def resize_image(image: Image.Image, size: int, max_size: int) -> Image.Image:
+def resize_image(image: Image.Image, size: float, max_size: float) -> Image.Image:
     """Scales the short side to `size`, or less where the long side would pass `max_size`."""
     scale = min(size / min(image.size), max_size / max(image.size))
     width, height = (max(round(side * scale), 1) for side in image.size)
@@ -80,10 +123,17 @@ def _open(path: str | Path) -> Iterator[Image.Image]:
     """Opens an image. Whatever goes wrong while it is open is reported with its name."""
     try:
         # Given a name, Pillow maps an uncompressed TIFF into memory and garbles a turned one.
-        with open(path, "rb") as file, Image.open(file) as image:
-            yield image
+        with open(path, "rb") as file:
+            if os.fstat(file.fileno()).st_size > MAX_IMAGE_BYTES:
+                raise ValueError(f"the file is over the limit of {MAX_IMAGE_BYTES >> 20:,} MiB")
+            with Image.open(file) as image:
+                if image.width * image.height > MAX_PIXELS:
+                    raise Image.DecompressionBombError
+                yield image
+    except Image.DecompressionBombError as error:
+        raise ValueError(f"{path}: the image is over the limit of {MAX_PIXELS:,} pixels") from error
     except UnidentifiedImageError as error:
         raise ValueError(f"{path}: cannot read the image: its format is unknown") from error
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+    except (OSError, SyntaxError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise ValueError(f"{path}: cannot read the image: {reason}") from error

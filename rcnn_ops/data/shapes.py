@@ -7,7 +7,7 @@ import torch
 from PIL import Image, ImageDraw
 
 from rcnn_ops import ops
-from rcnn_ops.data.records import Sample
+from rcnn_ops.data.records import LabelledObject, Sample
 
 SHAPES = ("ellipse", "rectangle", "triangle")
 
@@ -27,7 +27,7 @@ def generate_shapes(folder: str | Path, count: int, size: int = 128, seed: int =
             _draw_shape(ImageDraw.Draw(image), label, box.tolist(), colour)
         file = Path(folder, f"shapes-{seed}-{index:04}.png")
         image.save(file, compress_level=1)
-        samples.append(Sample(file, boxes.astype(float), labels, np.zeros(len(boxes), bool)))
+        samples.append(Sample.of(file, list(map(LabelledObject, boxes.tolist(), labels))))
     return samples
 
 

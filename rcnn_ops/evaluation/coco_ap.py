@@ -52,4 +52,5 @@ def _describe(image: Sample | Detections) -> list[dict[str, Any]]:
         return [{"bbox": b, "area": 1, "score": s} for b, s in zip(boxes, scores, strict=True)]
     # An area out of range is ignored as VOC's `difficult` is. A crowd would change the IoU too.
     areas = np.where(image.difficult, -1, 1).tolist()
-    return [{"bbox": b, "area": a, "iscrowd": 0} for b, a in zip(boxes, areas, strict=True)]
+    rows = zip(boxes, areas, image.crowd.tolist(), strict=True)
+    return [{"bbox": box, "area": area, "iscrowd": int(crowd)} for box, area, crowd in rows]

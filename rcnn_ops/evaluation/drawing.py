@@ -1,14 +1,13 @@
 """Detections as pictures."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import matplotlib
 from PIL import Image, ImageDraw, ImageFont
 
 from rcnn_ops.data import Detections, read_image
-from rcnn_ops.models import Detector
 
 # Pillow's own font has Latin letters only.
 _FONT = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
@@ -36,13 +35,16 @@ def draw_detections(
 
 
 def detect_files(
-    detector: Detector, files: Sequence[Path], out: Path | None = None, min_score: float = 0.5
+    detect: Callable[[Image.Image], Detections],
+    classes: Sequence[str],
+    files: Sequence[Path],
+    out: Path | None = None,
 ) -> Iterator[tuple[Path, Detections, Path | None]]:
     """Yields each file, its detections and, given a folder, the picture that was saved there."""
     names: set[str] = set()
     for file in files:
         image = read_image(file)
-        detections, picture = detector(image, min_score), None
+        detections, picture = detect(image), None
         if out is not None:
             name, copy = file.stem, 1
             while name.lower() in names:  # one name in two folders
@@ -51,7 +53,6 @@ def detect_files(
             names.add(name.lower())
             out.mkdir(parents=True, exist_ok=True)
             picture = out / f"{name}.detections.png"
-            classes = detector.model.config.classes
             draw_detections(image, detections, classes).save(picture, compress_level=1)
         yield file, detections, picture
 

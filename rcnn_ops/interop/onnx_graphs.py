@@ -1,4 +1,4 @@
-"""The detector's three fused ops in standard ONNX operators.
+"""The detector's ops in standard ONNX operators.
 
 Proposals and detections are first rewritten in plain torch with static shapes, around one
 placeholder for NMS. That and pooling are then translated by hand.
@@ -115,6 +115,10 @@ def _select_detections(
     )
 
 
+def _int(value: int) -> Any:
+    return op.Constant(value_int=value)
+
+
 def _ints(*values: int) -> Any:
     return op.Constant(value_ints=list(values))
 
@@ -135,6 +139,31 @@ def _survivors(boxes: Any, scores: Any, iou_threshold: float, limit: int) -> Any
     return op.Cast(marks, to=TensorProto.BOOL)
 
 
+def _flatten_padded(rois: Any) -> Any:
+    if len(rois.shape) != 3:
+        raise NotImplementedError("only padded boxes, [B, L, 4], can be exported to ONNX")
+    return op.Reshape(rois, _ints(-1, 4))
+
+
+def _roi_max_pool(
+    input: Any,
+    rois: Any,
+    grids: Sequence[int],
+    rule: int,
+    scale: float,
+    channels_last: bool,
+    with_argmax: bool,
+) -> tuple[Any, Any]:
+    if rule != _codes.ROUNDED:
+        raise NotImplementedError("of the max poolings, only roi_pool can be exported to ONNX")
+    boxes = _flatten_padded(rois)
+    rows: Any = op.Range(_int(0), op.Squeeze(op.Shape(boxes, end=1)), _int(1))
+    images = op.Div(op.Unsqueeze(rows, _ints(1)), op.Shape(rois, start=1, end=2))
+    indexed = op.Concat(op.CastLike(images, boxes), boxes, axis=1)
+    pooled = op.MaxRoiPool(input, indexed, pooled_shape=grids, spatial_scale=scale)
+    return pooled, op.Cast(rows, to=TensorProto.INT32)  # the argmax is for gradients, and unread
+
+
 def _roi_resample_pyramid(
     inputs: Sequence[Any],
     rois: Any,
@@ -146,9 +175,7 @@ def _roi_resample_pyramid(
     areas: Sequence[float],
     channels_last: bool,
 ) -> Any:
-    if len(rois.shape) != 3:
-        raise NotImplementedError("only padded boxes, [B, L, 4], can be exported to ONNX")
-    boxes = op.Reshape(rois, _ints(-1, 4))
+    boxes = _flatten_padded(rois)
     sides = op.Sub(op.Gather(boxes, _ints(2, 3), axis=1), op.Gather(boxes, _ints(0, 1), axis=1))
     area = op.Relu(op.ReduceProd(sides, _ints(1), keepdims=0))
     shape = op.Concat(
@@ -178,7 +205,8 @@ DECOMPOSITIONS = {
     torch.ops.rcnn_ops.generate_proposals.default: _generate_proposals,
     torch.ops.rcnn_ops.select_detections.default: _select_detections,
 }
-TRANSLATIONS = {
+TRANSLATIONS: dict[Any, Any] = {
     torch.ops.rcnn_ops_onnx.survivors.default: _survivors,
+    torch.ops.rcnn_ops.roi_max_pool.default: _roi_max_pool,
     torch.ops.rcnn_ops.roi_resample_pyramid.default: _roi_resample_pyramid,
 }

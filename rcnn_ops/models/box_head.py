@@ -7,8 +7,17 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rcnn_ops import ops
+from rcnn_ops.models.backbones import RegionLayers
 from rcnn_ops.models.config import DetectorConfig
 from rcnn_ops.models.sampling import Target, box_loss, concatenate, sample_examples
+
+
+class PaddedProposals(NamedTuple):
+    """A batch's proposals, best first. Rows past an image's count are zero."""
+
+    boxes: Tensor  # [B,R,4]
+    scores: Tensor  # [B,R]
+    counts: Tensor  # [B]
 
 
 class PaddedDetections(NamedTuple):
@@ -21,25 +30,27 @@ class PaddedDetections(NamedTuple):
 
 
 class BoxHead(nn.Module):
-    """RoIAlign, two fully connected layers, then a score and a box for each class."""
+    """Pooling, the backbone's layers for a RoI, then a score and a box for each class."""
 
-    def __init__(self, config: DetectorConfig) -> None:
+    def __init__(self, config: DetectorConfig, hidden: RegionLayers) -> None:
         super().__init__()
         self.config = config
-        self.fc6 = nn.Linear(config.pool_size**2 * config.channels, config.head_width)
-        self.fc7 = nn.Linear(config.head_width, config.head_width)
-        self.logits = nn.Linear(config.head_width, len(config.classes) + 1)
-        self.deltas = nn.Linear(config.head_width, 4 * self.logits.out_features)
+        self.hidden = hidden
+        self.logits = nn.Linear(hidden.width, len(config.classes) + 1)
+        self.deltas = nn.Linear(hidden.width, 4 * self.logits.out_features)
+        if not config.has_pyramid:  # a classifier's activations are large
+            nn.init.normal_(self.logits.weight, std=0.01)
+            nn.init.normal_(self.deltas.weight, std=0.001)
 
     def forward(
-        self, features: list[Tensor], proposals: Tensor, counts: Tensor, image_sizes: Tensor
+        self, features: list[Tensor], proposals: PaddedProposals, image_sizes: Tensor
     ) -> PaddedDetections:
-        logits, deltas = self.predict(features, proposals)
+        logits, deltas = self.predict(features, proposals.boxes)
         detections = ops.select_detections(
-            logits.softmax(-1).unflatten(0, proposals.shape[:2]),
-            deltas.unflatten(0, proposals.shape[:2]),
-            proposals,
-            counts,
+            logits.softmax(-1).unflatten(0, proposals.boxes.shape[:2]),
+            deltas.unflatten(0, proposals.boxes.shape[:2]),
+            proposals.boxes,
+            proposals.counts,
             image_sizes,
             score_threshold=self.config.score_threshold,
             iou_threshold=self.config.nms_iou,
@@ -49,11 +60,11 @@ class BoxHead(nn.Module):
         return PaddedDetections(*detections)
 
     def losses(
-        self, features: list[Tensor], proposals: Tensor, counts: Tensor, targets: list[Target]
+        self, features: list[Tensor], proposals: PaddedProposals, targets: list[Target]
     ) -> dict[str, Tensor]:
         config, iou = self.config, self.config.head_foreground_iou
-        rois, drawn = [], []
-        for padded, count, target in zip(proposals, counts.tolist(), targets, strict=True):
+        rois, drawn, counts = [], [], proposals.counts.tolist()
+        for padded, count, target in zip(proposals.boxes, counts, targets, strict=True):
             # The true boxes give the head foreground before the RPN finds any.
             candidates = torch.cat([padded[:count], target.boxes])
             examples = sample_examples(
@@ -62,6 +73,7 @@ class BoxHead(nn.Module):
                 ops.match_boxes(target.boxes, candidates, iou, iou),
                 config.head_samples,
                 config.head_foreground_fraction,
+                config.balance_objects,
                 config.box_weights,
             )
             rois.append(candidates[examples.indices])
@@ -70,22 +82,23 @@ class BoxHead(nn.Module):
         logits, deltas = self.predict(features, rois)
         rows = torch.arange(len(deltas), device=deltas.device)
         class_loss = F.cross_entropy(logits, examples.labels, reduction="sum") / max(len(rows), 1)
+        own_deltas = deltas.unflatten(1, (-1, 4))[rows, examples.labels]
         return {
             "head_class": class_loss,
-            "head_box": box_loss(deltas.unflatten(1, (-1, 4))[rows, examples.labels], examples),
+            "head_box": box_loss(own_deltas, examples, config.head_smooth_l1_beta),
         }
 
     def predict(self, features: list[Tensor], rois: Tensor | list[Tensor]) -> tuple[Tensor, Tensor]:
         """Logits `[K,C]` and deltas `[K,4C]` for the RoIs of all images."""
-        pooled = ops.multiscale_roi_align(
-            features,
-            rois,
-            self.config.pool_size,
-            [1 / stride for stride in self.config.strides],
-            self.config.pool_sampling_ratio,
-            aligned=True,
-            memory_format=torch.channels_last,
-        )
-        hidden = F.relu(self.fc6(pooled.permute(0, 2, 3, 1).flatten(1)))
-        hidden = F.relu(self.fc7(hidden))
+        hidden = self.hidden(self.pool(features, rois))
         return self.logits(hidden), self.deltas(hidden)
+
+    def pool(self, features: list[Tensor], rois: Tensor | list[Tensor]) -> Tensor:
+        config, layout = self.config, torch.channels_last
+        side, scales = config.pool_size, [1 / stride for stride in config.strides]
+        if config.pooling == "max":
+            return ops.roi_pool(features[0], rois, side, scales[0], layout)
+        samples = config.pool_sampling_ratio
+        return ops.multiscale_roi_align(
+            features, rois, side, scales, samples, aligned=True, memory_format=layout
+        )

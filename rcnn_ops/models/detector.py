@@ -1,12 +1,20 @@
 """A trained model as a function from a photo to named boxes."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 
-from rcnn_ops.data import Detections, batch_images, read_image, resize_image, upright_rgb
+from rcnn_ops.data import (
+    Detections,
+    ImageLike,
+    Proposals,
+    as_image,
+    batch_images,
+    resize_image,
+)
 from rcnn_ops.models.faster_rcnn import FasterRCNN
 from rcnn_ops.models.run_folder import load_run
 
@@ -23,29 +31,42 @@ def pick_device(name: str | torch.device | None = None) -> torch.device:
 class Detector:
     """Resizes an image, runs the model, and maps the boxes back to the image's own pixels.
 
+    An image is a path, a PIL image, a `[3,H,W]` tensor or an `[H,W,3]` array.
+
     Example::
 
-        detector = Detector.load("runs/train")
+        detector = Detector.load("runs/train-1")
         boxes, scores, labels = detector("photo.jpg")
     """
 
     def __init__(self, model: FasterRCNN) -> None:
         self.model = model.eval()
+        self.classes = model.config.classes
 
     @classmethod
     def load(cls, run: str | Path, device: str | torch.device | None = None) -> "Detector":
         return cls(load_run(run).to(pick_device(device)))
 
+    def __call__(self, image: ImageLike, min_score: float = 0.5) -> Detections:
+        boxes, scores, labels = self._run(self.model, image)
+        count = np.count_nonzero(scores >= min_score)
+        names = tuple(self.classes[label - 1] for label in labels[:count])
+        return Detections(boxes[:count], scores[:count], names)
+
+    def propose(self, image: ImageLike, count: int = 300) -> Proposals:
+        """The RPN's best `count` proposals alone: boxes that may hold an object of any class."""
+        if count < 1:
+            raise ValueError(f"count must be positive, got {count}")
+        rpn, backbone = self.model.rpn, self.model.backbone
+        return Proposals(*self._run(lambda batch, sizes: rpn(backbone(batch), sizes, count), image))
+
     @torch.inference_mode()
-    def __call__(self, image: str | Path | Image.Image, min_score: float = 0.5) -> Detections:
-        image = upright_rgb(image) if isinstance(image, Image.Image) else read_image(image)
+    def _run(self, network: Callable[..., Any], image: ImageLike) -> list[np.ndarray]:
+        """The real rows of a padded result, whose first field is boxes and whose last is counts."""
+        image = as_image(image)
         config, device = self.model.config, next(self.model.parameters()).device
         resized = resize_image(image, config.size, config.max_size)
-        images, image_sizes = batch_images([resized])
-        padded = self.model(images.to(device), image_sizes.to(device))
-        boxes, scores, labels, count = (field[0].cpu().numpy() for field in padded)
-        count = np.count_nonzero(scores[:count] >= min_score)
+        *fields, counts = network(*(part.to(device) for part in batch_images([resized])))
+        boxes, *rest = (field[0, : counts[0]].cpu().numpy() for field in fields)
         # Dividing first keeps a box on the border exactly there.
-        boxes = boxes[:count] / np.tile(resized.size, 2) * np.tile(image.size, 2)
-        names = tuple(config.classes[label - 1] for label in labels[:count])
-        return Detections(boxes, scores[:count], names)
+        return [boxes / np.tile(resized.size, 2) * np.tile(image.size, 2), *rest]

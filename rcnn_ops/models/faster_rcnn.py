@@ -1,9 +1,9 @@
-"""Faster R-CNN (Ren et al. 2015) on a feature pyramid (Lin et al. 2017)."""
+"""Faster R-CNN (Ren et al. 2015)."""
 
 import torch
 from torch import Tensor, nn
 
-from rcnn_ops.models.backbone import PyramidBackbone
+from rcnn_ops.models.backbones import create_backbone, hold_frozen_norms
 from rcnn_ops.models.box_head import BoxHead, PaddedDetections
 from rcnn_ops.models.config import DetectorConfig
 from rcnn_ops.models.rpn import RegionProposalNetwork
@@ -22,12 +22,12 @@ class FasterRCNN(nn.Module):
     def __init__(self, config: DetectorConfig, pretrained: bool = True) -> None:
         super().__init__()
         self.config = config
-        self.backbone = PyramidBackbone(
-            config.backbone, config.strides, config.channels, pretrained
-        )
-        self.rpn = RegionProposalNetwork(config)
-        self.head = BoxHead(config)
+        self.backbone, region_layers = create_backbone(config, pretrained)
+        self.rpn = RegionProposalNetwork(config, self.backbone.channels)
+        self.head = BoxHead(config, region_layers)
         self.to(memory_format=torch.channels_last)
+        if pretrained:
+            self.freeze_early_layers()
 
     def forward(
         self,
@@ -46,10 +46,28 @@ class FasterRCNN(nn.Module):
         """
         features = self.backbone(images)
         with torch.set_grad_enabled(joint and torch.is_grad_enabled()):
-            proposals, counts = self.rpn(features, image_sizes)
+            proposals = self.rpn(features, image_sizes)
         if targets is None:
-            return self.head(features, proposals, counts, image_sizes)
+            return self.head(features, proposals, image_sizes)
         return {
-            **self.rpn.losses(features, targets),
-            **self.head.losses(features, proposals, counts, targets),
+            **self.rpn.losses(features, image_sizes, targets),
+            **self.head.losses(features, proposals, targets),
         }
+
+    def freeze_early_layers(self) -> None:
+        """For trained weights: fixes the first layers, and the norms, which small batches spoil."""
+        for parameter in self.backbone.early_parameters():
+            parameter.requires_grad_(False)
+        for module in self.modules():
+            if isinstance(module, nn.BatchNorm2d):
+                module.requires_grad_(False).eval()
+
+    def imagenet_parameters(self) -> list[nn.Parameter]:
+        """Those that come from the image classifier, and are not new."""
+        region = [] if self.config.has_pyramid else self.head.hidden.parameters()
+        return [*self.backbone.trunk.parameters(), *region]
+
+    def train(self, mode: bool = True) -> "FasterRCNN":
+        super().train(mode)
+        hold_frozen_norms(self)
+        return self

@@ -5,8 +5,16 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rcnn_ops import ops
+from rcnn_ops.models.box_head import PaddedProposals
 from rcnn_ops.models.config import DetectorConfig
-from rcnn_ops.models.sampling import BACKGROUND, Target, box_loss, concatenate, sample_examples
+from rcnn_ops.models.sampling import (
+    BACKGROUND,
+    Examples,
+    Target,
+    box_loss,
+    concatenate,
+    sample_examples,
+)
 from rcnn_ops.nn import AnchorGenerator
 from rcnn_ops.nn.sparse import predict_anchors
 
@@ -18,57 +26,77 @@ class RegionProposalNetwork(nn.Module):
     but few anchors. So the layers run twice: densely, and on the sampled cells alone.
     """
 
-    def __init__(self, config: DetectorConfig) -> None:
+    def __init__(self, config: DetectorConfig, in_channels: int) -> None:
         super().__init__()
         self.config = config
-        self.anchors = AnchorGenerator(config.anchor_sizes, config.aspect_ratios)
-        self.anchors_per_cell = len(self.anchors.cell_anchors[0])
-        self.conv = nn.Conv2d(config.channels, config.channels, 3, padding=1)
-        self.objectness = nn.Conv2d(config.channels, self.anchors_per_cell, 1)
-        self.deltas = nn.Conv2d(config.channels, 4 * self.anchors_per_cell, 1)
+        self.anchors = AnchorGenerator(
+            config.anchor_sizes, config.aspect_ratios, config.anchor_convention
+        )
+        anchors_per_cell = self.anchors.anchors_per_cell[0]
+        self.conv = nn.Conv2d(in_channels, config.channels, 3, padding=1)
+        self.objectness = nn.Conv2d(config.channels, anchors_per_cell, 1)
+        self.deltas = nn.Conv2d(config.channels, 4 * anchors_per_cell, 1)
         for layer in (self.objectness, self.deltas):
             nn.init.normal_(layer.weight, std=0.01)
 
-    def forward(self, features: list[Tensor], image_sizes: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns proposals `[B,R,4]`, best first, and how many of them are real, `[B]`."""
+    def forward(
+        self, features: list[Tensor], image_sizes: Tensor, count: int = 0
+    ) -> PaddedProposals:
+        """The best `count` proposals an image; by default as many as the config says."""
         config = self.config
+        before_nms, after_nms = (
+            (config.train_pre_nms_top_n, config.train_proposals)
+            if self.training
+            else (config.test_pre_nms_top_n, config.test_proposals)
+        )
         hidden = [F.relu(self.conv(level)) for level in features]
-        proposals, _, counts = ops.generate_proposals(
+        proposals = ops.generate_proposals(
             [self.objectness(level) for level in hidden],
             [self.deltas(level) for level in hidden],
             self.anchors.cell_anchors,
             list(config.strides),
             image_sizes,
-            pre_nms_top_n=config.rpn_pre_nms_top_n,
-            post_nms_top_n=config.train_proposals if self.training else config.test_proposals,
+            pre_nms_top_n=max(before_nms, count),
+            post_nms_top_n=count or after_nms,
             iou_threshold=config.rpn_nms_iou,
             min_size=config.rpn_min_size,
         )
-        return proposals, counts
+        return PaddedProposals(*proposals)
 
-    def losses(self, features: list[Tensor], targets: list[Target]) -> dict[str, Tensor]:
+    def losses(
+        self, features: list[Tensor], image_sizes: Tensor, targets: list[Target]
+    ) -> dict[str, Tensor]:
         config = self.config
         anchors = self.anchors([level.shape[-2:] for level in features], list(config.strides))
         drawn = []
-        for image, target in enumerate(targets):
-            matches = ops.match_boxes(
-                target.boxes,
-                anchors,
-                config.rpn_background_iou,
-                config.rpn_foreground_iou,
-                allow_low_quality=True,
-            )
-            examples = sample_examples(
-                anchors, target, matches, config.rpn_samples, config.rpn_foreground_fraction
-            )
+        for image, (size, target) in enumerate(zip(image_sizes.tolist(), targets, strict=True)):
+            examples = self.sample_anchors(anchors, size, target)
             drawn.append(examples._replace(indices=examples.indices + image * len(anchors)))
         examples = concatenate(drawn)
         logits, deltas = self.predict_anchors(features, examples.indices)
         is_object = (examples.labels > BACKGROUND).to(logits.dtype)
+        objectness = F.binary_cross_entropy_with_logits(logits, is_object, reduction="sum")
         return {
-            "rpn_objectness": F.binary_cross_entropy_with_logits(logits, is_object),
-            "rpn_box": config.rpn_box_weight * box_loss(deltas, examples),
+            "rpn_objectness": objectness / max(len(logits), 1),
+            "rpn_box": config.rpn_box_weight
+            * box_loss(deltas, examples, config.rpn_smooth_l1_beta),
         }
+
+    def sample_anchors(self, anchors: Tensor, size: tuple[int, int], target: Target) -> Examples:
+        config, usable = self.config, torch.arange(len(anchors), device=anchors.device)
+        if config.rpn_ignores_border:
+            usable = usable[(ops.clip_boxes_to_image(anchors, size) == anchors).all(1)]
+            anchors = anchors[usable]
+        low, high = config.rpn_background_iou, config.rpn_foreground_iou
+        examples = sample_examples(
+            anchors,
+            target,
+            ops.match_boxes(target.boxes, anchors, low, high, allow_low_quality=True),
+            config.rpn_samples,
+            config.rpn_foreground_fraction,
+            config.balance_objects,
+        )
+        return examples._replace(indices=usable[examples.indices])
 
     def predict_anchors(self, features: list[Tensor], indices: Tensor) -> tuple[Tensor, Tensor]:
         """Logits `[S]` and deltas `[S,4]` of anchors numbered by image, level, cell and shape."""

@@ -2,13 +2,15 @@
 
 import dataclasses
 import json
-import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors.torch
+import torch
+from torch import Tensor
 
+from rcnn_ops.data import write_atomically
 from rcnn_ops.models.config import DetectorConfig
 from rcnn_ops.models.faster_rcnn import FasterRCNN
 
@@ -18,59 +20,86 @@ CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
 
 
-def save_run(model: FasterRCNN, folder: str | Path, training: Mapping[str, Any] = {}) -> None:
-    """Writes the model into a folder that holds no run yet. `training` is kept for the record."""
+class RunDescription(NamedTuple):
+    """What `config.json` holds. Only `detector` is needed to use the weights."""
+
+    detector: DetectorConfig
+    training: Mapping[str, Any] = {}
+    data: Mapping[str, Any] = {}
+
+
+def save_run(model: FasterRCNN, folder: str | Path) -> None:
+    """Writes the model into a folder that holds no run yet."""
     folder = Path(folder)
     if (folder / CONFIG_FILE).exists():
         raise FileExistsError(f"{folder} already holds a run")
     folder.mkdir(parents=True, exist_ok=True)
-    weights = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
-    description = {
-        "format_version": FORMAT_VERSION,
-        "model": "faster-rcnn",
-        "detector": dataclasses.asdict(model.config),
-        "training": dict(training),
-    }
-    _write_atomically(folder / WEIGHTS_FILE, safetensors.torch.save(weights))
-    # Last, since it is what makes the folder a run.
-    text = json.dumps(description, indent=2, ensure_ascii=False) + "\n"
-    _write_atomically(folder / CONFIG_FILE, text.encode())
+    write_tensors(folder / WEIGHTS_FILE, model.state_dict())
+    write_description(folder, RunDescription(model.config))
 
 
 def load_run(folder: str | Path) -> FasterRCNN:
     """Reads a run, without the network, as a model on the CPU in eval mode."""
-    folder = Path(folder)
-    model = FasterRCNN(_read_config(folder / CONFIG_FILE), pretrained=False)
+    config, path = read_description(folder).detector, Path(folder, WEIGHTS_FILE)
+    if not path.exists():
+        raise FileNotFoundError(f"{folder} has no {path.name} yet: finish the run with --resume")
+    model = FasterRCNN(config, pretrained=False)
     try:
-        model.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS_FILE))
-    except (safetensors.SafetensorError, RuntimeError) as error:
-        raise ValueError(f"{folder / WEIGHTS_FILE}: not this run's weights: {error}") from error
+        model.load_state_dict(read_tensors(path)[0])
+    except RuntimeError as error:
+        raise ValueError(f"{path}: not this run's weights: {error}") from error
     return model.eval()
 
 
-def _read_config(path: Path) -> DetectorConfig:
+def write_description(folder: Path, description: RunDescription) -> None:
+    content = {
+        "format_version": FORMAT_VERSION,
+        "model": "faster-rcnn",
+        "detector": dataclasses.asdict(description.detector),
+        "training": dict(description.training),
+        "data": dict(description.data),
+    }
+    text = json.dumps(content, indent=2, ensure_ascii=False) + "\n"
+    write_atomically(folder / CONFIG_FILE, text.encode())
+
+
+def read_description(folder: str | Path) -> RunDescription:
+    path = Path(folder, CONFIG_FILE)
     if not path.is_file():
-        raise FileNotFoundError(f"{path.parent} is not a run: it has no {path.name}")
+        raise FileNotFoundError(f"{folder} is not a run: it has no {path.name}")
     try:
-        description = json.loads(path.read_bytes())
-        version, model = description["format_version"], description["model"]
+        content = _as_tuples(json.loads(path.read_bytes()))
+        version, model = content["format_version"], content["model"]
         if version > FORMAT_VERSION or model != "faster-rcnn":
             raise ValueError(f"a {model} in format {version} needs a newer rcnn-ops")
-        return DetectorConfig(**{k: _as_tuples(v) for k, v in description["detector"].items()})
+        detector = DetectorConfig(**content["detector"])
+        return RunDescription(detector, content["training"], content["data"])
     except KeyError as error:
         raise ValueError(f"{path}: the key {error} is missing") from error
     except (AttributeError, TypeError, ValueError) as error:
         raise ValueError(f"{path}: {error}") from error
 
 
+def write_tensors(
+    path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None
+) -> None:
+    # Copies, since safetensors refuses tensors that share memory, as tied layers' do.
+    layout = torch.contiguous_format
+    dense = {k: tensor.to("cpu", memory_format=layout, copy=True) for k, tensor in tensors.items()}
+    write_atomically(path, safetensors.torch.save(dense, metadata))
+
+
+def read_tensors(path: str | Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """A safetensors file's tensors and its metadata."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            names = file.keys()
+            return {name: file.get_tensor(name) for name in names}, file.metadata() or {}
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"{path}: not a whole safetensors file: {error}") from error
+
+
 def _as_tuples(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _as_tuples(entry) for key, entry in value.items()}
     return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
-
-
-def _write_atomically(path: Path, content: bytes) -> None:
-    partial = path.with_name(f"{path.name}.partial")
-    with partial.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)

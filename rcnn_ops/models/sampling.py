@@ -33,13 +33,15 @@ def sample_examples(
     matches: Tensor,
     count: int,
     foreground_fraction: float,
+    balance_objects: bool,
     box_weights: tuple[float, float, float, float] = (1.0, 1.0, 1.0, 1.0),
 ) -> Examples:
     """Draws at most `count` of the `[N,4]` candidates, given their `match_boxes` result."""
     # As indices, the -2 and -1 of `match_boxes` pick the two appended labels.
     labels = torch.cat([target.labels, target.labels.new_tensor([IGNORED, BACKGROUND])])[matches]
-    foreground = _draw(labels > BACKGROUND, matches, int(count * foreground_fraction))
-    background = _draw(labels == BACKGROUND, matches, count - len(foreground))
+    groups = matches + 1 if balance_objects else torch.zeros_like(matches)
+    foreground = _draw(labels > BACKGROUND, groups, int(count * foreground_fraction))
+    background = _draw(labels == BACKGROUND, groups, count - len(foreground))
     indices = torch.cat([foreground, background])
     deltas = ops.encode_boxes(
         target.boxes[matches[foreground]], candidates[foreground], box_weights
@@ -51,16 +53,16 @@ def concatenate(examples: list[Examples]) -> Examples:
     return Examples(*(torch.cat(field) for field in zip(*examples, strict=True)))
 
 
-def box_loss(deltas: Tensor, examples: Examples) -> Tensor:
+def box_loss(deltas: Tensor, examples: Examples, beta: float) -> Tensor:
     """Smooth L1 of the foreground rows of `[S,4]` deltas, averaged over all the examples."""
     foreground = deltas[examples.labels > BACKGROUND]
-    total = F.smooth_l1_loss(foreground, examples.deltas, beta=1 / 9, reduction="sum")
+    total = F.smooth_l1_loss(foreground, examples.deltas, beta=beta, reduction="sum")
     return total / max(len(deltas), 1)
 
 
-def _draw(eligible: Tensor, matches: Tensor, count: int) -> Tensor:
-    """Draws without replacement, evenly over objects: small ones attract few candidates."""
+def _draw(eligible: Tensor, groups: Tensor, count: int) -> Tensor:
+    """Draws without replacement, evenly over groups: small objects attract few candidates."""
     indices = eligible.nonzero().squeeze(1)
-    objects = matches[indices] + 1
-    keys = torch.rand(len(indices), device=indices.device) * objects.bincount()[objects]
+    groups = groups[indices]
+    keys = torch.rand(len(indices), device=indices.device) * groups.bincount()[groups]
     return indices[keys.topk(min(count, len(indices)), largest=False).indices]

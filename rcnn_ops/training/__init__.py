@@ -1,6 +1,21 @@
 """From labelled images to a run folder."""
 
+from rcnn_ops.training.config import MULTI_SCALE, TrainingConfig
 from rcnn_ops.training.demo import DemoResult, run_demo
-from rcnn_ops.training.loop import EpochReport, TrainingConfig, train
+from rcnn_ops.training.history import EpochReport
+from rcnn_ops.training.presets import configure, settings_of
+from rcnn_ops.training.run import is_run, train
+from rcnn_ops.training.team import is_leader
 
-__all__ = ["DemoResult", "EpochReport", "TrainingConfig", "run_demo", "train"]
+__all__ = [
+    "MULTI_SCALE",
+    "DemoResult",
+    "EpochReport",
+    "TrainingConfig",
+    "configure",
+    "is_leader",
+    "is_run",
+    "run_demo",
+    "settings_of",
+    "train",
+]

@@ -1,6 +1,6 @@
-"""Samples to shuffled, flipped, padded batches. Images are decoded as they are needed."""
+"""Samples to shuffled, flipped, resized and padded batches. Images are decoded as needed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,8 +10,12 @@ from PIL import Image, ImageOps
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from rcnn_ops import ops
 from rcnn_ops.data import Sample, batch_images, read_image, resize_image
 from rcnn_ops.models import IGNORED, DetectorConfig, Target
+from rcnn_ops.training.config import TrainingConfig
+
+_THINNEST_BOX = 1e-2  # pixels; a box without area has no size to regress to
 
 
 class Batch(NamedTuple):
@@ -25,15 +29,29 @@ class Batch(NamedTuple):
         return Batch(self.images.to(device), self.image_sizes.to(device), targets, self.files)
 
 
-Draw = tuple[int, bool]  # a sample's index, and whether to flip it
+class Draw(NamedTuple):
+    sample: int
+    flip: bool = False
+    scale: float = 1.0
 
 
-def plan_epoch(count: int, batch_size: int, seed: int, epoch: int) -> Iterator[list[Draw]]:
-    """An epoch's batches. They depend on these arguments alone, not on workers or past epochs."""
-    random = np.random.default_rng([seed, epoch])
-    order, flips = random.permutation(count), random.random(count) < 0.5
+def plan_epoch(
+    count: int, training: TrainingConfig, epoch: int, rank: int = 0, processes: int = 1
+) -> list[list[Draw]]:
+    """One process's batches. They depend on the arguments alone, not on workers or the past."""
+    random, together = (
+        np.random.default_rng([training.seed, epoch]),
+        training.batch_size * processes,
+    )
+    order, flips = random.permutation(count), (random.random(count) < 0.5) & training.flip
     draws = list(zip(order.tolist(), flips.tolist(), strict=True))
-    return (draws[start : start + batch_size] for start in range(0, count, batch_size))
+    batches = []
+    for start in range(0, count, together):
+        scale = training.scales[random.integers(len(training.scales))]
+        # Every process must take each step, so one that is left without an image repeats one.
+        own = draws[start + rank : start + together : processes] or [draws[rank % count]]
+        batches.append([Draw(sample, flip, scale) for sample, flip in own])
+    return batches
 
 
 class Batches(Dataset[Batch]):
@@ -45,17 +63,19 @@ class Batches(Dataset[Batch]):
         self.label_of = {name: label for label, name in enumerate(config.classes, start=1)}
 
     def __getitem__(self, draws: list[Draw]) -> Batch:
-        loaded = [self._load(self.samples[index], flip) for index, flip in draws]
+        loaded = [self._load(self.samples[index], flip, scale) for index, flip, scale in draws]
         images, image_sizes = batch_images([image for image, _ in loaded])
-        files = [self.samples[index].file for index, _ in draws]
+        files = [self.samples[draw.sample].file for draw in draws]
         return Batch(images, image_sizes, [target for _, target in loaded], files)
 
-    def _load(self, sample: Sample, flip: bool) -> tuple[Image.Image, Target]:
+    def _load(self, sample: Sample, flip: bool, scale: float) -> tuple[Image.Image, Target]:
         original = read_image(sample.file)
-        image = resize_image(original, self.config.size, self.config.max_size)
-        boxes = sample.boxes / np.tile(original.size, 2) * np.tile(image.size, 2)
+        image = resize_image(original, self.config.size * scale, self.config.max_size * scale)
+        corners = sample.boxes / np.tile(original.size, 2) * np.tile(image.size, 2)
         if flip:
             image = ImageOps.mirror(image)
-            boxes[:, [0, 2]] = image.width - boxes[:, [2, 0]]
-        labels = np.where(sample.difficult, IGNORED, [self.label_of[n] for n in sample.labels])
-        return image, Target(torch.from_numpy(boxes).float(), torch.from_numpy(labels).long())
+            corners[:, [0, 2]] = image.width - corners[:, [2, 0]]
+        boxes = ops.clip_boxes_to_image(torch.from_numpy(corners).float(), image.size[::-1])
+        labels = np.where(sample.ignored, IGNORED, [self.label_of[name] for name in sample.labels])
+        kept = ops.remove_small_boxes(boxes, _THINNEST_BOX)
+        return image, Target(boxes[kept], torch.from_numpy(labels).long()[kept])

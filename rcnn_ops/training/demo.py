@@ -10,9 +10,11 @@ import torch
 
 from rcnn_ops.data import Track, create_output_folder, generate_shapes, read_image, untracked
 from rcnn_ops.data.shapes import SHAPES
-from rcnn_ops.evaluation import Metrics, contact_sheet, draw_detections, evaluate
+from rcnn_ops.evaluation import contact_sheet, detect_all, draw_detections, voc_ap50
 from rcnn_ops.models import Detector, DetectorConfig, pick_device
-from rcnn_ops.training.loop import EpochReport, TrainingConfig, train
+from rcnn_ops.training.config import TrainingConfig
+from rcnn_ops.training.history import EpochReport
+from rcnn_ops.training.run import train
 
 DETECTOR = DetectorConfig(
     SHAPES,
@@ -31,7 +33,7 @@ FRESH_IMAGES = 100
 
 class DemoResult(NamedTuple):
     run: Path
-    metrics: Metrics  # on images that training never saw
+    ap50: float  # VOC's area AP, on images that training never saw
     picture: Path
 
 
@@ -51,9 +53,9 @@ def run_demo(
         train(seen, DETECTOR, training, out=run, device=device, track=track, on_epoch=on_epoch)
         fresh = generate_shapes(images, FRESH_IMAGES, size=256, seed=2 * seed + 1)
         detector = Detector.load(run, device)
-        metrics = evaluate(detector, fresh, track)
+        ap50 = voc_ap50(fresh, detect_all(detector, fresh, track))
         shown = [read_image(sample.file) for sample in fresh[:8]]
     pictures = [draw_detections(image, detector(image), SHAPES) for image in shown]
     picture = run / "detections.png"
     contact_sheet(pictures, columns=4).save(picture)
-    return DemoResult(run, metrics, picture)
+    return DemoResult(run, ap50, picture)

@@ -1,158 +1,136 @@
-"""The training loop: all four losses at once."""
+"""The training loop: through a scheme's stages, epochs and steps, from wherever it stopped."""
 
-import dataclasses
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
+import numpy as np
 import torch
+from torch import nn
 from torch.utils.data import DataLoader
 
-from rcnn_ops.data import (
-    Sample,
-    Track,
-    check_images,
-    class_names,
-    create_output_folder,
-    untracked,
-)
-from rcnn_ops.models import DetectorConfig, FasterRCNN, pick_device, save_run
+from rcnn_ops.data import Sample, Track
+from rcnn_ops.evaluation import detect_all, voc_ap50
+from rcnn_ops.models import Detector
 from rcnn_ops.training.batches import Batch, Batches, plan_epoch
+from rcnn_ops.training.checkpoint import Checkpoint
+from rcnn_ops.training.config import TrainingConfig
+from rcnn_ops.training.history import EpochReport, History
+from rcnn_ops.training.optimizer import Optimizer, rate_at
+from rcnn_ops.training.schemes import Scheme, Stage
+from rcnn_ops.training.team import Team
+
+CHECKPOINT_SECONDS = 600  # within a long epoch
+WORK_PER_SAVE = 20  # short epochs skip their checkpoint until they took this many times its cost
 
 
-@dataclass(frozen=True)
-class TrainingConfig:
-    """AdamW, with a linear warm-up and then a cosine decay to zero."""
-
-    scheme: str = "approximate"
-    """Or "joint", in which the head's losses reach the RPN through the proposals."""
-    epochs: int = 12
-    steps: int | None = None
-    """If given, the run's length in batches, in place of `epochs`."""
-    batch_size: int = 2
-    learning_rate: float = 2e-3
-    trunk_rate_factor: float = 0.1
-    """A pretrained trunk learns at this fraction of the rate."""
-    weight_decay: float = 0.05
-    warmup_fraction: float = 0.1
-    max_gradient_norm: float = 5.0
-    pretrained: bool = True
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        for name in ("epochs", "steps", "batch_size", "learning_rate"):
-            value = getattr(self, name)
-            if value is not None and not 0 < value < math.inf:
-                raise ValueError(f"{name} must be positive, got {value}")
+class Epoch(NamedTuple):
+    stage: Stage
+    stage_steps: range  # steps are numbered through the whole run
+    steps: range
 
 
-@dataclass(frozen=True)
-class EpochReport:
-    epoch: int  # from 1
-    epochs: int
-    losses: dict[str, float]  # means over the epoch
-    seconds: float
+def plan_run(
+    stages: Sequence[Stage], steps_per_epoch: int, training: TrainingConfig
+) -> list[Epoch]:
+    length, epochs, first = training.steps or training.epochs * steps_per_epoch, [], 0
+    for stage in stages:
+        steps = range(first, first + math.ceil(stage.length * length))
+        starts = range(0, len(steps), steps_per_epoch)
+        epochs += [Epoch(stage, steps, steps[start : start + steps_per_epoch]) for start in starts]
+        first = steps.stop
+    return epochs
 
 
-def train(
-    samples: Sequence[Sample],
-    detector: DetectorConfig,
-    training: TrainingConfig | None = None,
-    *,
-    out: str | Path | None = None,
-    device: str | torch.device | None = None,
-    track: Track = untracked,
-    on_epoch: Callable[[EpochReport], None] = lambda report: None,
-) -> Path:
-    """Trains a Faster R-CNN and returns its run folder: `out`, or a fresh one under `runs/`.
+class Loop:
+    def __init__(
+        self,
+        scheme: Scheme,
+        samples: Sequence[Sample],
+        validation: Sequence[Sample],
+        training: TrainingConfig,
+        folder: Path,
+        team: Team,
+        track: Track,
+    ) -> None:
+        self.scheme, self.samples, self.validation = scheme, samples, validation
+        self.training, self.folder, self.team, self.track = training, folder, team, track
+        steps_per_epoch = math.ceil(len(samples) / (training.batch_size * team.size))
+        self.epochs = plan_run(scheme.stages(), steps_per_epoch, training)
+        self.history = History(self.epochs[-1].steps.stop)
+        self.saved_at, self.save_seconds = time.monotonic(), 0.0
 
-    Seeds torch's global generator. On a CPU, equal arguments and threads give equal weights.
+    def run(self, checkpoint: Checkpoint | None) -> Iterator[EpochReport]:
+        """Trains to the end, and yields each epoch's report once its files are written."""
+        if checkpoint is not None:
+            self.scheme.load_state_dict(checkpoint.weights)
+            self.history = checkpoint.history
+        remaining = self.epochs[len(self.history.reports) :]
+        for stage, epochs in itertools.groupby(remaining, lambda epoch: epoch.stage):
+            optimizer = Optimizer(self.scheme, self.training, self.team.device)
+            if checkpoint is not None and checkpoint.stage == stage.name:
+                optimizer.load_state_dict(checkpoint.optimizer)
+            checkpoint, shared = None, self.team.share(self.scheme)
+            for epoch in epochs:
+                self._train_epoch(epoch, shared, optimizer)
+                score = self._validate() if self.validation and stage.can_detect else None
+                report = self.history.add_epoch(stage.name, len(self.epochs), score)
+                self._save(stage, optimizer, after=WORK_PER_SAVE * self.save_seconds)
+                if self.team.leads:
+                    self.history.write_metrics(self.folder)
+                    yield report
 
-    Example::
-
-        samples = read_voc("VOC2007", split="trainval")
-        run = train(samples, DetectorConfig(class_names(samples)), TrainingConfig(epochs=4))
-    """
-    training, device = training or TrainingConfig(), pick_device(device)
-    if not samples:
-        raise ValueError("there are no images to train on")
-    if unknown := set(class_names(samples)) - set(detector.classes):
-        raise ValueError(f"the data has classes that the detector lacks: {sorted(unknown)}")
-    check_images([sample.file for sample in samples], track)
-    torch.manual_seed(training.seed)
-    model = FasterRCNN(detector, training.pretrained).to(device)
-    folder = create_output_folder(out, "train")
-    for report in _fit(model, samples, training, device, track):
-        on_epoch(report)
-    save_run(model, folder, dataclasses.asdict(training))
-    return folder
-
-
-def _fit(
-    model: FasterRCNN,
-    samples: Sequence[Sample],
-    training: TrainingConfig,
-    device: torch.device,
-    track: Track,
-) -> Iterator[EpochReport]:
-    steps_per_epoch = math.ceil(len(samples) / training.batch_size)
-    steps = training.steps or training.epochs * steps_per_epoch
-    epochs = math.ceil(steps / steps_per_epoch)
-    optimizer = _create_optimizer(model, training)
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda step: _rate_factor(step, steps, training.warmup_fraction)
-    )
-    batches = Batches(samples, model.config)
-    # On a CPU the network needs every core itself.
-    workers = 0 if device.type == "cpu" else min(torch.get_num_threads(), 8)
-    model.train()
-    for epoch in range(epochs):
-        start, history = time.perf_counter(), []
-        whole_epoch = plan_epoch(len(samples), training.batch_size, training.seed, epoch)
-        plan = list(itertools.islice(whole_epoch, steps - epoch * steps_per_epoch))
+    def _train_epoch(self, epoch: Epoch, shared: nn.Module, optimizer: Optimizer) -> None:
+        history, team, number = self.history, self.team, len(self.history.reports)
+        plan = plan_epoch(len(self.samples), self.training, number, team.rank, team.size)
+        plan = plan[history.step - epoch.steps.start : len(epoch.steps)]
+        # On a CPU the network needs every core itself.
+        workers = 0 if team.device.type == "cpu" else min(max(torch.get_num_threads(), 2), 8)
+        batches = Batches(self.samples, self.scheme.model.config)
         loader = DataLoader(batches, batch_size=None, sampler=plan, num_workers=workers)
-        for batch in track(loader, f"Epoch {epoch + 1}/{epochs}", len(plan)):
-            history.append(_step(model, batch.to(device), optimizer, training))
-            schedule.step()
-        means = {name: sum(step[name] for step in history) / len(plan) for name in history[0]}
-        yield EpochReport(epoch + 1, epochs, means, time.perf_counter() - start)
+        shared.train()
+        start = time.perf_counter()
+        for batch in self.track(loader, f"Epoch {number + 1}/{len(self.epochs)}", len(plan)):
+            rate = rate_at(
+                epoch.stage_steps.index(history.step), len(epoch.stage_steps), self.training
+            )
+            losses = self._step(epoch.stage, batch.to(team.device), shared, optimizer, rate)
+            history.add_step(losses, rate, time.perf_counter() - start)
+            self._save(epoch.stage, optimizer, after=CHECKPOINT_SECONDS)
+            start = time.perf_counter()
 
+    def _step(
+        self, stage: Stage, batch: Batch, shared: nn.Module, optimizer: Optimizer, rate: float
+    ) -> dict[str, float]:
+        seed = np.random.SeedSequence([self.training.seed, self.history.step, self.team.rank])
+        torch.manual_seed(seed.generate_state(1)[0])
+        with optimizer.autocast:
+            losses = shared(stage, batch.images, batch.image_sizes, batch.targets)
+        values = torch.stack([loss.float() for loss in losses.values()])
+        if not (values.isfinite().all() and optimizer.step(values.sum(), rate)):
+            raise FloatingPointError(
+                f"the loss or its gradient is not finite at step {self.history.step + 1}, on "
+                f"{', '.join(map(str, batch.files))}; try a lower learning rate"
+            )
+        return dict(zip(losses, self.team.mean(values).tolist(), strict=True))
 
-def _step(
-    model: FasterRCNN, batch: Batch, optimizer: torch.optim.Optimizer, training: TrainingConfig
-) -> dict[str, float]:
-    losses = model(batch.images, batch.image_sizes, batch.targets, training.scheme == "joint")
-    values = torch.stack(list(losses.values()))
-    optimizer.zero_grad()
-    values.sum().backward()
-    norm = torch.nn.utils.clip_grad_norm_(
-        model.parameters(), training.max_gradient_norm, foreach=True
-    )
-    if not torch.isfinite(values.sum() + norm):
-        files = ", ".join(map(str, batch.files))
-        raise FloatingPointError(
-            f"the loss or its gradient is not finite on {files}; try a lower learning rate"
-        )
-    optimizer.step()
-    return dict(zip(losses, values.tolist(), strict=True))
+    def _validate(self) -> float:
+        team = self.team
+        shares = [self.validation[rank :: team.size] for rank in range(team.size)]
+        found = team.gather(detect_all(Detector(self.scheme.model), shares[team.rank], self.track))
+        return voc_ap50([*itertools.chain(*shares)], [*itertools.chain(*found)])
 
-
-def _create_optimizer(model: FasterRCNN, training: TrainingConfig) -> torch.optim.Optimizer:
-    trunk = set(model.backbone.trunk.parameters())
-    trunk_rate = training.learning_rate * (training.trunk_rate_factor if training.pretrained else 1)
-    groups: list[dict[str, Any]] = [
-        {"params": [p for p in model.parameters() if p in trunk], "lr": trunk_rate},
-        {"params": [p for p in model.parameters() if p not in trunk]},
-    ]
-    return torch.optim.AdamW(
-        groups, training.learning_rate, weight_decay=training.weight_decay, fused=True
-    )
-
-
-def _rate_factor(step: int, steps: int, warmup_fraction: float) -> float:
-    warmup = min((step + 1) / max(warmup_fraction * steps, 1), 1)
-    return warmup * (1 + math.cos(math.pi * step / steps)) / 2
+    def _save(self, stage: Stage, optimizer: Optimizer, after: float) -> None:
+        """Writes a checkpoint and the logs, if the last ones are `after` seconds old."""
+        start, history = time.monotonic(), self.history
+        if not self.team.leads or start - self.saved_at < after or history.step == history.steps:
+            return
+        state = Checkpoint(self.scheme.state_dict(), optimizer.state_dict(), stage.name, history)
+        state.save(self.folder)
+        history.write_steps(self.folder)
+        history.write_plot(self.folder)
+        self.saved_at = time.monotonic()
+        self.save_seconds = self.saved_at - start

@@ -7,6 +7,7 @@ import torch
 from PIL import Image
 
 from rcnn_ops.cli import main
+from rcnn_ops.data import generate_shapes
 from rcnn_ops.models import DetectorConfig, FasterRCNN, save_run
 
 
@@ -21,7 +22,7 @@ def isolated(tmp_path, monkeypatch):
 def real_data():
     folder = os.environ.get("RCNN_OPS_TEST_DATA")
     if not folder:
-        pytest.skip("RCNN_OPS_TEST_DATA does not name a folder with bccd and voc2007-sample")
+        pytest.skip("RCNN_OPS_TEST_DATA does not name a folder with bccd and the two samples")
     return Path(folder).resolve()
 
 
@@ -38,6 +39,11 @@ def tiny_config():
         head_width=64,
         head_samples=32,
     )
+
+
+@pytest.fixture
+def shapes():
+    return generate_shapes("shapes", 4, size=64)
 
 
 @pytest.fixture

@@ -8,11 +8,23 @@ from rcnn_ops.models import DetectorConfig, FasterRCNN, export_onnx, export_prog
 SIZES = [(1, 96, 128), (3, 201, 99)]
 
 
-@pytest.fixture(scope="module")
-def model():
+KINDS = {
+    "resnet18-fpn": {},
+    "zf": {"pooling": "max", "head_width": 64},
+    "vgg16": {"head_width": 64},
+    "resnet50-c4": {"pool_size": 2},
+}
+
+
+@pytest.fixture(scope="module", params=KINDS)
+def model(request):
     torch.manual_seed(0)
-    config = DetectorConfig(("a", 'b "é"'), size=96, test_proposals=40, max_detections=60)
-    return FasterRCNN(config, pretrained=False).eval().requires_grad_(False)
+    options = {"size": 96, "test_proposals": 40, "max_detections": 60, **KINDS[request.param]}
+    config = DetectorConfig(("a", 'b "é"'), request.param, **options)
+    model = FasterRCNN(config, pretrained=False).eval().requires_grad_(False)
+    for layer in (model.rpn.objectness, model.head.logits):  # no near ties for rounding to reorder
+        torch.nn.init.normal_(layer.weight, std=2 / layer.weight.shape[1] ** 0.5)
+    return model
 
 
 def batches():

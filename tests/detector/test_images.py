@@ -1,8 +1,17 @@
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
-from rcnn_ops.data import batch_images, check_images, read_image, resize_image
+from rcnn_ops.data import (
+    LabelledObject,
+    Sample,
+    as_image,
+    batch_images,
+    check_images,
+    read_image,
+    resize_image,
+)
 
 ORANGE = Image.new("RGB", (16, 8), (204, 102, 51))
 
@@ -43,7 +52,7 @@ def test_a_truncated_image_is_named(tmp_path, suffix):
     Image.effect_noise((200, 200), 50).save(good)
     cut.write_bytes(good.read_bytes()[:-2000])
     with pytest.raises(ValueError, match=rf"cut\{suffix}: cannot read the image"):
-        check_images([good, cut])
+        check_images([Sample.of(good, []), Sample.of(cut, [])])
 
 
 @pytest.mark.parametrize(
@@ -52,6 +61,31 @@ def test_a_truncated_image_is_named(tmp_path, suffix):
 )
 def test_resizing_bounds_both_sides(given, resized):
     assert resize_image(Image.new("RGB", given), 240, 400).size == resized
+
+
+@pytest.mark.parametrize("size", [(9000, 9000), (20000, 10000)])
+def test_an_oversized_image_is_refused_from_its_header(tmp_path, size):
+    (tmp_path / "huge.pbm").write_bytes(b"P4 %d %d\n" % size)
+    with pytest.raises(ValueError, match=r"huge\.pbm: .* limit of 80,000,000 pixels"):
+        read_image("huge.pbm")
+
+
+def test_a_box_outside_its_image_is_named():
+    ORANGE.save("a.png")
+    with pytest.raises(ValueError, match=r"a\.png: object 1 \(cat\): .* outside the 16x8 image"):
+        check_images([Sample.of("a.png", [LabelledObject((20, 0, 30, 5), "cat")])])
+
+
+def test_tensors_and_arrays_are_images():
+    array = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8)
+    tensor = torch.from_numpy(array).permute(2, 0, 1)
+    for given in (array, array / 255, tensor, (tensor / 255).requires_grad_()):
+        np.testing.assert_array_equal(as_image(given), array)
+    assert as_image(tensor[:1]).size == as_image(array[:, ::-1, 0]).size == (7, 5)
+    with pytest.raises(ValueError, match=r"must be \[3,H,W\], got \[5, 7, 3\]"):
+        as_image(torch.from_numpy(array))
+    with pytest.raises(ValueError, match="floats from 0 to 1"):
+        as_image(tensor.float())
 
 
 def test_batches_are_padded_with_zeros():

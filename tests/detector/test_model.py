@@ -4,8 +4,9 @@ import pytest
 import timm
 import torch
 
-from rcnn_ops.models import IGNORED, DetectorConfig, FasterRCNN, Target
+from rcnn_ops.models import IGNORED, DetectorConfig, FasterRCNN, Target, transfer_weights
 from rcnn_ops.models.sampling import sample_examples
+from rcnn_ops.training import configure
 
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 SIZES = torch.tensor([[64, 96], [50, 70]])
@@ -64,7 +65,7 @@ def test_sampling_caps_foreground_and_skips_what_is_ignored():
     matches = torch.tensor([0] * 10 + [1] * 10 + [-2] * 10 + [-1] * 10)
     candidates = torch.tensor([[0.0, 0, 10, 10]]).repeat(40, 1)
     objects = target([[5, 0, 15, 10], [0, 0, 10, 10]], [2, IGNORED])
-    examples = sample_examples(candidates, objects, matches, 8, 0.25)
+    examples = sample_examples(candidates, objects, matches, 8, 0.25, True)
     assert matches[examples.indices].tolist() == [0] * 2 + [-1] * 6
     assert examples.labels.tolist() == [2] * 2 + [0] * 6
     assert examples.deltas.tolist() == [[0.5, 0, 0, 0]] * 2
@@ -73,7 +74,9 @@ def test_sampling_caps_foreground_and_skips_what_is_ignored():
 def test_an_object_with_few_candidates_is_not_crowded_out():
     matches = torch.tensor([0] * 2000 + [1] * 20)
     candidates = torch.tensor([[0.0, 0, 10, 10]]).repeat(2020, 1)
-    examples = sample_examples(candidates, target([[0, 0, 10, 10]] * 2, [1, 2]), matches, 30, 1.0)
+    examples = sample_examples(
+        candidates, target([[0, 0, 10, 10]] * 2, [1, 2]), matches, 30, 1.0, True
+    )
     assert 8 <= (examples.labels == 2).sum() <= 20
 
 
@@ -115,7 +118,57 @@ def test_a_pretrained_trunk_keeps_its_norms_and_first_stage(tiny_config, monkeyp
     assert not [name for name in learning if "bn" in name or name.startswith(("conv1", "layer1"))]
 
 
-@pytest.mark.parametrize("family", ["test_efficientnet", "test_convnext", "mobilenetv3_small_050"])
+def test_vgg_keeps_the_classifiers_layers(monkeypatch):
+    vgg = timm.create_model("vgg16").eval()
+    monkeypatch.setattr(timm, "create_model", lambda *_, **__: vgg)
+    model = FasterRCNN(DetectorConfig(("cat",), backbone="vgg16"), pretrained=True).eval()
+    pooled = torch.rand(2, 512, 7, 7)
+    with torch.no_grad():
+        torch.testing.assert_close(model.head.hidden(pooled), vgg.pre_logits(pooled).flatten(1))
+    learns = [p.requires_grad for p in model.backbone.parameters() if p.ndim == 4]
+    assert learns == [False] * 4 + [True] * 9
+
+
+@pytest.mark.parametrize("backbone", ["zf", "resnet50-c4"])
+def test_the_paper_preset_trains_on_an_image_that_holds_no_anchor(backbone):
+    config, _ = configure(["cat"], "paper", backbone=backbone, head_samples=4)
+    losses = FasterRCNN(config, False)(
+        torch.rand(1, 3, 64, 96), SIZES[:1], [target([[8, 8, 40, 40]], [1])]
+    )
+    assert losses["rpn_objectness"] == 0 < losses["head_class"]
+    sum(losses.values()).backward()
+
+
+def test_the_paper_preset_has_its_anchors_and_ignores_those_on_the_border():
+    config, _ = configure(["cat"], "paper", backbone="zf", head_width=8)
+    rpn = FasterRCNN(config, pretrained=False).rpn
+    assert rpn.anchors.cell_anchors[0][[0, 8]].tolist() == [
+        [-84, -40, 100, 56],
+        [-168, -344, 184, 360],
+    ]
+    anchors = rpn.anchors([(38, 63)], [16])
+    examples = rpn.sample_anchors(anchors, (600, 1000), target([[0, 0, 90, 150]], [1]))
+    drawn = anchors[examples.indices]
+    assert (len(drawn), examples.labels[0]) == (256, 1)
+    assert ((drawn >= 0) & (drawn <= torch.tensor([1000, 600] * 2))).all()
+
+
+def test_transfer_keeps_every_weight_and_the_rows_of_known_classes(tiny_model, tiny_config):
+    model = FasterRCNN(dataclasses.replace(tiny_config, classes=("star", "ellipse")), False)
+    fresh_row = model.head.logits.weight[1].clone()
+    transfer_weights(tiny_model, model)
+    for part in ("backbone", "rpn", "head.hidden"):
+        torch.testing.assert_close(
+            *(m.get_submodule(part).state_dict() for m in (model, tiny_model))
+        )
+    assert model.head.logits.weight[[0, 2]].equal(tiny_model.head.logits.weight[[0, 1]])
+    assert model.head.deltas.bias[8:].equal(tiny_model.head.deltas.bias[4:8])
+    assert model.head.logits.weight[1].equal(fresh_row)
+
+
+@pytest.mark.parametrize(
+    "family", ["test_efficientnet", "test_convnext", "test_mambaout", "mobilenetv3_small_050"]
+)
 def test_other_timm_families(tiny_config, family):
     config = dataclasses.replace(tiny_config, backbone=f"{family}-fpn")
     features = FasterRCNN(config, pretrained=False).backbone(torch.rand(2, 3, 64, 96))

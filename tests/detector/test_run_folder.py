@@ -16,10 +16,22 @@ def test_a_run_loads_as_it_was_saved(tiny_model, untrained_run):
 
 def test_format_1_keeps_its_tensor_names(tiny_model):
     layers = "backbone.lateral.0 backbone.lateral.1 backbone.smooth.0 backbone.smooth.1 rpn.conv "
-    layers += "rpn.objectness rpn.deltas head.fc6 head.fc7 head.logits head.deltas"
+    layers += "rpn.objectness rpn.deltas head.hidden.fc6 head.hidden.fc7 head.logits head.deltas"
     names = {f"{layer}.{kind}" for layer in layers.split() for kind in ("weight", "bias")}
     ours = {name for name in tiny_model.state_dict() if not name.startswith("backbone.trunk.")}
     assert ours == names | {"backbone.mean", "backbone.std"}
+
+
+def test_format_1_keeps_its_settings(untrained_run):
+    names = """classes backbone size max_size strides channels anchor_sizes aspect_ratios
+    anchor_convention balance_objects rpn_ignores_border rpn_background_iou rpn_foreground_iou
+    rpn_samples rpn_foreground_fraction rpn_box_weight rpn_smooth_l1_beta rpn_nms_iou rpn_min_size
+    train_pre_nms_top_n train_proposals test_pre_nms_top_n test_proposals pooling pool_size
+    pool_sampling_ratio head_width head_foreground_iou head_samples head_foreground_fraction
+    head_smooth_l1_beta box_weights score_threshold nms_iou max_detections"""
+    content = json.loads((untrained_run / "config.json").read_text())
+    assert (content["format_version"], content["model"]) == (1, "faster-rcnn")
+    assert set(names.split()) <= set(content["detector"])
 
 
 def test_a_run_is_never_overwritten(tiny_model, untrained_run):
