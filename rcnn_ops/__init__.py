@@ -1,5 +1,10 @@
 """Fast operators for region-based detection. `import rcnn_ops as ops` replaces torchvision.ops."""
 
+from pkgutil import extend_path
+
+# Run from the checkout's own folder, this source hides the installed package and its libraries.
+__path__ = extend_path(__path__, __name__)
+
 from rcnn_ops._backend import build_info
 from rcnn_ops.interop import optimize, patch_torchvision
 from rcnn_ops.nn import (
@@ -12,38 +17,38 @@ from rcnn_ops.nn import (
     SpatialPyramidPool,
 )
 from rcnn_ops.ops import (
-    cell_anchors,
-    generate_anchors,
-    clip_boxes_to_image,
-    decode_boxes,
-    encode_boxes,
-    remove_small_boxes,
+    batched_nms,
     box_area,
     box_convert,
-    masks_to_boxes,
     box_iou,
+    cell_anchors,
+    clip_boxes_to_image,
     complete_box_iou,
     complete_box_iou_loss,
+    decode_boxes,
     distance_box_iou,
     distance_box_iou_loss,
+    encode_boxes,
     generalized_box_iou,
     generalized_box_iou_loss,
+    generate_anchors,
+    generate_proposals,
+    masks_to_boxes,
     match_boxes,
     multiscale_roi_align,
-    precise_roi_pool,
-    ps_roi_align,
-    ps_roi_pool,
-    roi_align,
-    roi_align_rotated,
-    roi_pool,
-    spp_pool,
-    generate_proposals,
-    select_detections,
-    batched_nms,
     nms,
     nms_padded,
     nms_rotated,
+    precise_roi_pool,
+    ps_roi_align,
+    ps_roi_pool,
+    remove_small_boxes,
+    roi_align,
+    roi_align_rotated,
+    roi_pool,
+    select_detections,
     soft_nms,
+    spp_pool,
 )
 
 __all__ = [

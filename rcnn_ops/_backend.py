@@ -18,13 +18,12 @@ try:
     import rcnn_ops._build as _build
 except ModuleNotFoundError as error:
     raise ImportError(
-        f"the rcnn_ops in {Path(__file__).parent} has not been built. If this is a checkout, run "
-        "Python from another folder, or build it in place with `pip install -e .`"
+        f"the rcnn_ops in {Path(__file__).parent} has not been built: run `pip install .` first"
     ) from error
 
 
 def library_path(name: str) -> Path:
-    return Path(__file__).parent / "lib" / f"{name}{_build.library_suffix}"
+    return Path(_build.__file__).parent / "lib" / f"{name}{_build.library_suffix}"
 
 
 def _choose_isa() -> str:

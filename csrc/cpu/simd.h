@@ -54,8 +54,6 @@ struct Vec {
   RCNN_INLINE explicit Vec(T value) : raw(value - Raw{}) {}
   RCNN_INLINE T operator[](int lane) const { return raw[lane]; }
 
-  static RCNN_INLINE Vec iota() { return iota(std::make_index_sequence<kSize>{}); }
-
   // Loads and stores convert from and to the storage type S.
   template <class S>
   static RCNN_INLINE Vec load(const S* from) {
@@ -133,10 +131,6 @@ struct Vec {
   friend RCNN_INLINE Vec<Unsigned<T>> to_bits(Vec a) { return Like<Unsigned<T>>(a.raw); }
 
  private:
-  template <size_t... kLanes>
-  static RCNN_INLINE Vec iota(std::index_sequence<kLanes...>) {
-    return Raw{T(kLanes)...};
-  }
   template <class R>
   static RCNN_INLINE Mask as_mask(R comparison) {
     return typename Mask::Raw(comparison);

@@ -14,8 +14,8 @@ def optimize(model: Model) -> Model:
     """Speeds up a torchvision detector in place, and returns it.
 
     Takes Faster, Mask and Keypoint R-CNN, RetinaNet, FCOS and SSD. The `state_dict` is untouched,
-    and detections and losses stay the same within rounding. A part that you have replaced by a class
-    of your own is left as it is.
+    and detections and losses stay the same within rounding. A part that you have replaced by a
+    class of your own is left as it is.
     """
     from rcnn_ops.interop.swap import swap_parts
 

@@ -31,7 +31,7 @@ _match_boxes = define_selection(reference.match_boxes, _fake_matches)
 
 
 def broadcast_leading(first: Tensor, second: Tensor, own: int) -> tuple[Tensor, Tensor]:
-    """Broadcasts all but the last `own` dimensions. What does not fit is left for the op to refuse."""
+    """Broadcasts all but the last `own` dimensions. The op refuses what does not fit."""
     if first.shape == second.shape:
         return first, second
     a, b = list(first.shape[:-own]), list(second.shape[:-own])

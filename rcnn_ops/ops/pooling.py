@@ -1,8 +1,8 @@
 """RoI and SPP pooling.
 
 `input` is `[N, C, H, W]`, in any layout. `boxes` is `[K, 5]` with the image's index first, a list
-with one `[L, 4]` an image, or padded as `[N, L, 4]`; `spatial_scale` takes them to the map's pixels.
-A non-finite box gives a row of NaN and no gradient.
+with one `[L, 4]` an image, or padded as `[N, L, 4]`; `spatial_scale` takes them to the map's
+pixels. A non-finite box gives a row of NaN and no gradient.
 """
 
 import math
@@ -248,9 +248,9 @@ def spp_pool(
     """Pools each window into an n by n grid for each level, giving `[K, C * sum(n * n)]`.
 
     Without boxes, each whole map is a window, and the result is that of adaptive pooling for each
-    level, flattened and joined. `mode` is `"max"` or `"avg"`. A window is every cell of the map that
-    its box touches. With `convention="paper"` it runs from cell floor(x1) + 1 to ceil(x2) - 1, or is
-    the cell at its centre if that leaves none.
+    level, flattened and joined. `mode` is `"max"` or `"avg"`. A window is every cell of the map
+    that its box touches. With `convention="paper"` it runs from cell floor(x1) + 1 to ceil(x2) - 1,
+    or is the cell at its centre if that leaves none.
 
     >>> spp_pool(torch.arange(7.0).view(1, 1, 1, 7), levels=(4,))[0, :4]
     tensor([1., 3., 5., 6.])

@@ -74,11 +74,11 @@ def generate_proposals(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """From an RPN's outputs to proposals, as torchvision's RPN selects them.
 
-    Each level has logits `[B, A, H, W]`, deltas `[B, 4A, H, W]`, cell anchors `[A, 4]` and a stride,
-    an int or (y, x). Its best `pre_nms_top_n` anchors are decoded, clipped to `image_sizes`,
-    `[B, 2]` as (height, width), filtered and suppressed. The best K = `post_nms_top_n` of all
-    levels come back as boxes `[B, K, 4]`, probabilities `[B, K]` and counts `[B]`. Rows past the
-    counts are zero. Boxes and probabilities are differentiable.
+    Each level has logits `[B, A, H, W]`, deltas `[B, 4A, H, W]`, cell anchors `[A, 4]` and a
+    stride, an int or (y, x). Its best `pre_nms_top_n` anchors are decoded, clipped to
+    `image_sizes`, `[B, 2]` as (height, width), filtered and suppressed. The best K =
+    `post_nms_top_n` of all levels come back as boxes `[B, K, 4]`, probabilities `[B, K]` and counts
+    `[B]`. Rows past the counts are zero. Boxes and probabilities are differentiable.
 
     >>> logits, deltas = torch.tensor([[[[0.0, 2.0]]]]), torch.zeros(1, 4, 1, 2)
     >>> boxes, _, counts = generate_proposals(
@@ -134,8 +134,8 @@ def select_detections(
     scores are differentiable.
 
     >>> select_detections(
-    ...     torch.tensor([[[0.1, 0.2, 0.7]]]), torch.zeros(1, 1, 12), torch.tensor([[[1, 1, 9, 9]]]),
-    ...     torch.tensor([1]), torch.tensor([[20, 20]]),
+    ...     torch.tensor([[[0.1, 0.2, 0.7]]]), torch.zeros(1, 1, 12),
+    ...     torch.tensor([[[1, 1, 9, 9]]]), torch.tensor([1]), torch.tensor([[20, 20]]),
     ...     score_threshold=0.5, iou_threshold=0.5, max_detections=2, weights=(10, 10, 5, 5))[1:]
     (tensor([[0.7000, 0.0000]]), tensor([[2, 0]]), tensor([1]))
     """

@@ -35,9 +35,10 @@ _soft_nms = define_selection(reference.soft_nms, _fake_soft)
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
-    """The indices of the boxes `[N, 4]` that no better kept box overlaps by more than the threshold.
+    """Drops each of the boxes `[N, 4]` whose IoU with a better, kept one is over the threshold.
 
-    They come by descending score, ties by index. A non-finite box or a NaN score is left out.
+    Returns the indices of the rest by descending score, ties by index. A non-finite box or a NaN
+    score is left out.
 
     >>> boxes = torch.tensor([[0, 0, 10, 10], [1, 1, 10, 10], [20, 20, 30, 30]])
     >>> nms(boxes, torch.tensor([0.8, 0.9, 0.3]), 0.5)
@@ -59,7 +60,7 @@ def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: floa
 def nms_rotated(
     boxes: Tensor, scores: Tensor, iou_threshold: float, idxs: Tensor | None = None
 ) -> Tensor:
-    """As `nms`, or with `idxs` as `batched_nms`, for boxes `[N, 5]`: cx, cy, w, h, degrees anticlockwise.
+    """As `nms`, or with `idxs` `batched_nms`, for `[N, 5]`: cx, cy, w, h, degrees anticlockwise.
 
     >>> boxes = torch.tensor([[0, 0, 10, 2, 0], [0, 0, 10, 2, 90], [0, 0, 2, 10, 90]])
     >>> nms_rotated(boxes, torch.tensor([0.9, 0.8, 0.7]), 0.5)
@@ -95,11 +96,11 @@ def soft_nms(
     min_score: float = 1e-3,
     method: str = "gaussian",
 ) -> tuple[Tensor, Tensor]:
-    """Takes the best of the boxes `[N, 4]` in turn, and lowers the scores of those that it overlaps.
+    """Takes the best of the boxes `[N, 4]` in turn, and lowers the scores of those it overlaps.
 
-    `"gaussian"` multiplies them by exp(-IoU² / sigma), and `"linear"` by 1 - IoU where that is above
-    the threshold. A box under `min_score` drops out. Returns the indices in the order taken, and
-    their scores then, which have no derivative.
+    `"gaussian"` multiplies them by exp(-IoU² / sigma), and `"linear"` by 1 - IoU where that is
+    above the threshold. A box under `min_score` drops out. Returns the indices in the order taken,
+    and their scores then, which have no derivative.
 
     >>> boxes = torch.tensor([[0, 0, 10, 10], [0, 0, 10, 5]])
     >>> soft_nms(boxes, torch.tensor([0.9, 0.8]), method="linear")

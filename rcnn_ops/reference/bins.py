@@ -35,7 +35,7 @@ def interpolation(positions: Tensor, size: int) -> tuple[Tensor, Tensor]:
 def samples(
     start: Tensor, length: Tensor, bins: int, sampling_ratio: int, first: Tensor | float, span: int
 ) -> tuple[Tensor, Tensor]:
-    """Positions and weights of each bin's samples, of those that can lie in [first, first + span]."""
+    """Positions and weights of each bin's samples, but for some outside [first, first + span]."""
     step = length / bins
     origin = start + _numbers(bins, start) * step
     if sampling_ratio > 0:

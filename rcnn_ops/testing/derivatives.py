@@ -175,8 +175,8 @@ def check_derivatives(
     """Checks the derivatives of `function(*inputs)` by every input, in each of the modes.
 
     The inputs are float64, and small: whole Jacobians and Hessians are compared. Finite differences
-    are taken of `numerical` if it is given, for a function that holds some term constant on purpose.
-    A mode that raises has failed.
+    are taken of `numerical` if it is given, for a function that holds some term constant on
+    purpose. A mode that raises has failed.
     """
     if not inputs or any(tensor.dtype != torch.float64 for tensor in inputs):
         raise ValueError(f"inputs must be float64 tensors, got {[t.dtype for t in inputs]}")
@@ -204,7 +204,7 @@ def assert_derivatives(
     tolerance: float = 1e-5,
     numerical: Function | None = None,
 ) -> None:
-    """As `check_derivatives`, but raises AssertionError with the worst element of each failed mode."""
+    """As `check_derivatives`, but raises AssertionError naming each failure's worst element."""
     outcomes = check_derivatives(
         function, *inputs, modes=modes, tolerance=tolerance, numerical=numerical
     )

@@ -48,9 +48,9 @@ def smooth_rois(
 ) -> Tensor:
     """RoIs `[N, count, 4]` for features `[N, C, H, W]`, at which pooling is smooth in the boxes.
 
-    No sample and no bin's edge lies near a pixel's centre or border, and no bin is near a size where
-    adaptive sampling takes one sample more. They are padded rather than `[K, 5]`, since a finite
-    difference must not move an image's index.
+    No sample and no bin's edge lies near a pixel's centre or border, and no bin is near a size
+    where adaptive sampling takes one sample more. They are padded rather than `[K, 5]`, since a
+    finite difference must not move an image's index.
     """
     generator = _generator(seed)
     grid = (output_size, output_size) if isinstance(output_size, int) else output_size

@@ -20,7 +20,7 @@ def as_results(result: Any) -> tuple[Tensor, ...]:
 
 
 def results_and_gradients(example: Example, inputs: Sequence[Tensor]) -> list[Tensor]:
-    """The results with and without autograd, since those take different paths, then the gradients."""
+    """The results without and with autograd, which take different paths, then the gradients."""
     found = list(as_results(example.function(*inputs)))
     if not example.differentiable:
         return found

@@ -123,7 +123,11 @@ def test_an_old_torch_is_refused_by_name():
 
 def test_the_isa_can_be_forced_and_nothing_heavy_is_imported():
     plainest = ops.build_info()["cpu_isas"][0]
-    code = "import sys, rcnn_ops; print(rcnn_ops.build_info()['cpu_isa'], {'torchvision', 'timm', 'torch._dynamo', 'sympy'} & set(sys.modules))"
+    code = """
+import sys, rcnn_ops
+heavy = {"torchvision", "timm", "torch._dynamo", "sympy"}
+print(rcnn_ops.build_info()["cpu_isa"], heavy & set(sys.modules))
+"""
     assert python(code, RCNN_OPS_CPU_ISA=plainest).stdout == f"{plainest} set()\n"
     assert "RCNN_OPS_CPU_ISA must be one of" in python(code, RCNN_OPS_CPU_ISA="mmx").stderr
 

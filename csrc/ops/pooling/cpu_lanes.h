@@ -97,7 +97,15 @@ RCNN_INLINE void exchange(const Strided<S> t, int64_t count, T* lanes, int64_t a
         }
       }
     }
-  } else if (kCount > 1 && t.pixel_stride == 1 && count >= n) {
+  } else if (kCount == 1 && t.pixel_stride == 1) {
+    for (; done + n <= count; done += n) {
+      if constexpr (kPack) {
+        V::load(t.data + done).store(lanes + done);
+      } else {
+        V::load(lanes + done).store(t.data + done);
+      }
+    }
+  } else if (t.pixel_stride == 1 && count >= n) {
     // A last square overlaps the one before it, unless it would add too little.
     while (count - done > n / 8) {
       done = min(done + n, count);
