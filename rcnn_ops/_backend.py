@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-if torch.__version__ < (2, 10):
+if torch.__version__ < "2.10.0.dev0":
     raise ImportError(
         f"rcnn-ops needs torch 2.10 or newer, found {torch.__version__}: pip install -U torch"
     )

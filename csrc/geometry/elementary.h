@@ -86,8 +86,8 @@ RCNN_INLINE F slope_angle(F rise, F run) {
 
 template <class F>
 RCNN_INLINE F sigmoid(F x) {
-  const F small = rcnn::exp(-magnitude(x));
-  return select(x < F(0), small, F(1)) / (F(1) + small);
+  const F tail = rcnn::exp(-magnitude(x));
+  return select(x < F(0), tail, F(1)) / (F(1) + tail);
 }
 
 struct Rotation {

@@ -48,10 +48,10 @@ def optimized(name: str, device: torch.device, training: bool = False) -> Job:
         torch.manual_seed(0)
         model.zero_grad()
         losses = model(images, targets)
-        sum(losses.values()).backward()
+        torch.stack(list(losses.values())).sum().backward()
         return losses
 
-    run: Call = step if training else infer  # type: ignore[assignment]
+    run: Call = step if training else infer
     # Rounding reorders a random model's nearly equal scores, and so changes which boxes are drawn.
     return Job(
         partial(run, rcnn_ops.optimize(copy.deepcopy(stock))),

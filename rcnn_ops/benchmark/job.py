@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-Call = Callable[[], Any]
+Call = Callable[..., Any]
 
 
 @dataclass

@@ -46,7 +46,7 @@ def _openvino(build: Callable[..., Any], *inputs: Tensor) -> Call:
 
 def openvino_nms(boxes: Tensor, scores: Tensor, threshold: float) -> Call:
     def build(opset: Any, boxes_in: Any, scores_in: Any) -> Any:
-        limits = np.array([len(boxes)]), np.float32([threshold]), np.float32([0])
+        limits = np.array([len(boxes)]), np.array([threshold], "f4"), np.zeros(1, "f4")
         return opset.non_max_suppression(boxes_in, scores_in, *map(opset.constant, limits))
 
     call = _openvino(build, boxes[None], scores[None, None])

@@ -88,7 +88,11 @@ def _floor(job: Job, device: torch.device) -> Call:
 
 
 def synchronized(call: Call, device: torch.device) -> Call:
-    return (lambda: (call(), torch.cuda.synchronize(device))) if device.type == "cuda" else call
+    def call_and_wait() -> None:
+        call()
+        torch.cuda.synchronize(device)
+
+    return call_and_wait if device.type == "cuda" else call
 
 
 def median_milliseconds(calls: dict[str, Call], seconds: float) -> dict[str, float]:

@@ -37,7 +37,7 @@ def _is_plain_conv(layer: nn.Module, size: int) -> bool:
     return shape == ((size, size), (size // 2, size // 2), (1, 1), (1, 1), 1, "zeros")
 
 
-def _plain_convs(head: nn.Module) -> list[nn.Conv2d] | None:
+def _plain_convs(head: Any) -> list[nn.Conv2d] | None:
     """The hidden layers of a head that `predict_anchors` can stand in for."""
     if type(head) is not rpn.RPNHead or any(map(is_watched, head.modules())):
         return None
@@ -58,10 +58,12 @@ class RegionProposalNetwork(rpn.RegionProposalNetwork):
         convs = _plain_convs(self.head)
         with torch.set_grad_enabled(torch.is_grad_enabled() and self.training and convs is None):
             logits, deltas = self.head(maps)
+        cells, strides = self.anchor_generator.levels(images, maps)
         boxes, _, counts = ops.generate_proposals(
             [level.detach() for level in logits],
             [level.detach() for level in deltas],
-            *self.anchor_generator.levels(images, maps),
+            cells,
+            strides,
             images.image_sizes,
             pre_nms_top_n=self.pre_nms_top_n(),
             post_nms_top_n=self.post_nms_top_n(),

@@ -22,10 +22,10 @@ def define_with_backward(twin: Op, fake: Op, pair: bool = True) -> Op:
         return (int(args[-1]), args[:-1]) if pair else (0, args)
 
     def backward_twin(grad: Tensor, *args: Any) -> Tensor:
-        position, args = split(args)
-        real = real_type(*tensors_in(args))
+        position, own = split(args)
+        real = real_type(*tensors_in(own))
         return gradient_of(
-            twin, position, grad, *(a.to(real) if isinstance(a, Tensor) else a for a in args)
+            twin, position, grad, *(a.to(real) if isinstance(a, Tensor) else a for a in own)
         )
 
     def backward_fake(grad: Tensor, *args: Any) -> Tensor:

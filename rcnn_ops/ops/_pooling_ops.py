@@ -73,7 +73,8 @@ def roi_max_pool_backward(
     return _transposed(roi_max_pool_gather, grad, rest[-1], argmax, rois, grids)
 
 
-Tensors, Rest = Sequence[Tensor], Sequence[Any]
+Tensors = Sequence[Tensor]
+Rest = Sequence[Any]
 # Where these stand among the arguments that follow the tensors.
 _RULE, _DERIVATIVE = 1, 4
 

@@ -32,8 +32,8 @@ from rcnn_ops.ops._autograd import (
 
 _library = torch.library.Library("rcnn_ops", "IMPL")
 _below_autograd = torch._C._AutoDispatchBelowAutograd
-_any_requires_grad = torch._C._any_requires_grad  # type: ignore[attr-defined]
-_is_tracing = torch._C._is_tracing  # type: ignore[attr-defined]
+_any_requires_grad = torch._C._any_requires_grad
+_is_tracing = torch._C._is_tracing
 _is_transformed = torch._C._are_functorch_transforms_active
 
 

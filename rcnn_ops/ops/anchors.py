@@ -24,14 +24,10 @@ _generate = define(reference.generate_anchors, _fake_anchors)
 
 
 def as_pair(name: str, value: int | Sequence[int]) -> Sequence[int]:
-    pair = (
-        value
-        if isinstance(value, Sequence | Tensor) and getattr(value, "ndim", 1)
-        else (value, value)
-    )
+    pair = value if isinstance(value, Sequence) else (value, value)
     if len(pair) != 2:
         raise ValueError(f"{name} must be an int or (y, x), got {value}")
-    return pair  # type: ignore[return-value]
+    return pair
 
 
 def cell_anchors(

@@ -32,7 +32,7 @@ _match_boxes = define_selection(reference.match_boxes, _fake_matches)
 
 def broadcast_leading(first: Tensor, second: Tensor, own: int) -> tuple[Tensor, Tensor]:
     """Broadcasts all but the last `own` dimensions. The op refuses what does not fit."""
-    if first.shape == second.shape:
+    if own == 1 and first.shape == second.shape:
         return first, second
     a, b = list(first.shape[:-own]), list(second.shape[:-own])
     if a == b or first.dim() < own or second.dim() < own:

@@ -156,6 +156,31 @@ def test_compiles_as_one_graph_with_dynamic_shapes(example):
     assert_close(results_and_gradients(traced, inputs), results_and_gradients(example, inputs))
 
 
+class Pyramid(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.pooler = ops.MultiScaleRoIAlign(["fine", "coarse"], 2, 2)
+
+    def forward(self, fine, coarse, first, second):
+        maps, size = {"fine": fine, "coarse": coarse}, (8 * fine.shape[2], 8 * fine.shape[3])
+        pooled = self.pooler(maps, [first, second], [size, size])
+        return pooled, ops.masks_to_boxes(fine[0] > 1), ops.box_iou(first[None], second[None])
+
+
+def test_a_module_exports_and_compiles_for_any_size():
+    def scene(side, count):
+        maps = torch.randn(2, 3, 2 * side, 2 * side + 2), torch.randn(2, 3, side, side + 1)
+        boxes = (torch.rand(2 * count + 3, 2, 2) * 400).sort(1).values.flatten(1)
+        return on(DEVICE, *maps, boxes[:count].clone(), boxes[count:].clone())
+
+    free = torch.export.Dim.DYNAMIC
+    shapes = [{2: free, 3: free}] * 2 + [{0: free}] * 2
+    exported = torch.export.export(Pyramid(), scene(11, 5), dynamic_shapes=shapes).module()
+    compiled = torch.compile(Pyramid(), fullgraph=True, dynamic=True, backend="aot_eager")
+    inputs = scene(17, 9)
+    assert_equal((exported(*inputs), compiled(*inputs)), (Pyramid()(*inputs),) * 2)
+
+
 def test_inductor_serves_other_sizes_without_recompiling():
     def step(features, boxes, scores):
         boxes = ops.clip_boxes_to_image(boxes, features.shape[2:])

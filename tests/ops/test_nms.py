@@ -74,6 +74,8 @@ def spread(g, count, kind):
     """Enough survivors for the CPU's grid, in the shapes that could break it."""
     sides = 4 * 100 ** rand(g, count, 2) if kind == "all sizes" else 8 + 8 * rand(g, count, 2)
     corners = rand(g, count, 2) * 500
+    if kind == "long and thin":
+        sides = sides * torch.tensor([40, 0.02])
     if kind == "a line":
         corners = corners * torch.tensor([40, 0])
     boxes = torch.cat([corners, corners + sides], 1)
@@ -87,7 +89,17 @@ def spread(g, count, kind):
 
 
 @pytest.mark.parametrize(
-    "kind", ["all sizes", "a line", "one huge", "far away", "subnormal areas", "vast", "wild"]
+    "kind",
+    [
+        "all sizes",
+        "long and thin",
+        "a line",
+        "one huge",
+        "far away",
+        "subnormal areas",
+        "vast",
+        "wild",
+    ],
 )
 @pytest.mark.parametrize("threshold", [0.0, 0.125, 0.5, 0.75])
 def test_many_boxes_equal_torchvision(device, runs_cuda_source, tv, kind, threshold):

@@ -79,9 +79,12 @@ int64_t keep_in_group(const RotatedBox<double>* boxes, int64_t count, T threshol
 template <class Shape, class T>
 int64_t keep_at_any_threshold(const Shape* boxes, int64_t count, T threshold, int64_t max_output,
                               int32_t* kept) {
-  if (count > 1 && threshold >= 0) return keep_in_group(boxes, count, threshold, max_output, kept);
-  kept[0] = 0;
-  return 1;
+  if (count > 1 && threshold >= 0 && threshold < 1)
+    return keep_in_group(boxes, count, threshold, max_output, kept);
+  // Every IoU is above the threshold, or none is.
+  const int64_t size = threshold < 0 ? 1 : min(count, max_output);
+  std::iota(kept, kept + size, 0);
+  return size;
 }
 
 // Positions sorted by group, and in order within each.

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <algorithm>
+#include <tuple>
 #include <vector>
 
 #include "cpu/memory.h"
@@ -30,7 +31,7 @@ class KeptGrid {
 
   // The grid of one size class.
   struct Layer {
-    T cells_per_unit, last_column, last_row, largest = 0;
+    T columns_per_unit, rows_per_unit, last_column, last_row, widest, tallest;
     int first_cell, columns;
   };
   struct Link {
@@ -60,11 +61,11 @@ class KeptGrid {
 
     for (int c = first; c <= last; ++c) {
       const Layer& layer = layers_[c];
-      const auto reach = [&](T side) {
-        const T touching = T(0.501) * (side + layer.largest);
+      const auto reach = [&](T side, T longest) {
+        const T touching = T(0.501) * (side + longest);
         return slack + (bounded ? min(side * reach_, touching) : touching);
       };
-      const T dx = reach(box.width()), dy = reach(box.height());
+      const T dx = reach(box.width(), layer.widest), dy = reach(box.height(), layer.tallest);
       const int left = column_of(layer, x - dx), right = column_of(layer, x + dx);
       for (int row = row_of(layer, y - dy), bottom = row_of(layer, y + dy); row <= bottom; ++row) {
         const int start = layer.first_cell + row * layer.columns;
@@ -84,7 +85,7 @@ class KeptGrid {
 
   RCNN_INLINE void insert(Box<T> box, int32_t id) {
     Layer& layer = layers_[class_of(size_of(box))];
-    layer.largest = max(layer.largest, size_of(box));
+    layer.widest = max(layer.widest, box.width()), layer.tallest = max(layer.tallest, box.height());
     const int cell = layer.first_cell + row_of(layer, box.centre_y()) * layer.columns +
                      column_of(layer, box.centre_x());
     if (links_[cell].filled == V::kSize) spill(cell);
@@ -103,14 +104,17 @@ class KeptGrid {
   }
   // Centres beyond the edge fall in the outermost cells.
   RCNN_INLINE int column_of(const Layer& layer, T x) const {
-    return int(min(max((x - extent_.x1) * layer.cells_per_unit, T(0)), layer.last_column));
+    return int(min(max((x - extent_.x1) * layer.columns_per_unit, T(0)), layer.last_column));
   }
   RCNN_INLINE int row_of(const Layer& layer, T y) const {
-    return int(min(max((y - extent_.y1) * layer.cells_per_unit, T(0)), layer.last_row));
+    return int(min(max((y - extent_.y1) * layer.rows_per_unit, T(0)), layer.last_row));
   }
 
   // The range of a sample, short of any values far beyond the rest.
-  static std::pair<T, T> bulk_of(std::vector<T>& values) {
+  template <class ValueOf>
+  static std::pair<T, T> bulk_of(const std::vector<Box<T>>& sample, ValueOf value_of) {
+    std::vector<T> values(sample.size());
+    std::transform(sample.begin(), sample.end(), values.begin(), value_of);
     const auto [least, most] = std::minmax_element(values.begin(), values.end());
     const T lowest = *least, highest = *most;
     const auto quantile = [&](size_t rank) {
@@ -123,30 +127,43 @@ class KeptGrid {
 
   // The layout affects only the speed, so a sample is enough to choose it.
   void lay_out(const Box<T>* boxes, int64_t count) {
-    std::vector<T> xs, ys, sizes;
+    std::vector<Box<T>> sample;
     const int64_t step = ceil_div(count, kSampleSize + count / 256);
     for (int64_t i = 0; i < count; i += step) {
-      const Box<T> box = is_inert(boxes[i]) ? Box<T>{0, 0, 1, 1} : boxes[i];
-      xs.push_back(box.centre_x()), ys.push_back(box.centre_y()), sizes.push_back(size_of(box));
+      sample.push_back(is_inert(boxes[i]) ? Box<T>{0, 0, 1, 1} : boxes[i]);
     }
-    std::tie(extent_.x1, extent_.x2) = bulk_of(xs);
-    std::tie(extent_.y1, extent_.y2) = bulk_of(ys);
-    smallest_scale_ = scale_of(bulk_of(sizes).first);
+    std::tie(extent_.x1, extent_.x2) = bulk_of(sample, [](Box<T> box) { return box.centre_x(); });
+    std::tie(extent_.y1, extent_.y2) = bulk_of(sample, [](Box<T> box) { return box.centre_y(); });
+    smallest_scale_ = scale_of(bulk_of(sample, size_of).first);
     classes_ = count < 8192 ? 1 : kClasses;
 
-    double members[kClasses] = {}, total_size[kClasses] = {};
-    for (const T size : sizes)
-      members[class_of(size)] += step, total_size[class_of(size)] += step * size;
-    const double width = at_most<double>(extent_.width(), 1e150);
-    const double height = at_most<double>(extent_.height(), 1e150);
+    struct {
+      double members, width, height;
+    } totals[kClasses] = {};
+    for (const Box<T> box : sample) {
+      auto& total = totals[class_of(size_of(box))];
+      total.members += 1, total.width += box.width(), total.height += box.height();
+    }
     int cells = 0;
     for (int c = 0; c < classes_; ++c) {
-      const double share = kBoxesPerCell / (members[c] + 1);
-      const double reach = min<double>(reach_, 1) * total_size[c] / (members[c] + 1);
-      const double side = std::max(
-          {std::sqrt(width * height * share), max(width, height) * share, 2 * reach, 1e-30});
-      const int columns = int(width / side) + 1, rows = int(height / side) + 1;
-      layers_[c] = {T(1 / side), T(columns - 1), T(rows - 1), 0, cells, columns};
+      // A cell is no smaller than what a typical box has to search, and no emptier than need be.
+      const double most = totals[c].members * step / kBoxesPerCell + 1;
+      const auto fitting = [&](T length, double sides) {
+        const double searched = 2 * min<double>(reach_, 1) * sides / totals[c].members;
+        return min(max(length / searched, 1.0), most);
+      };
+      const double across = fitting(extent_.width(), totals[c].width);
+      const double down = fitting(extent_.height(), totals[c].height);
+      const double shrink = min(std::sqrt(most / (across * down)), 1.0);
+      const int columns = std::ceil(across * shrink), rows = std::ceil(min(down, most / columns));
+      layers_[c] = {ratio(T(columns), extent_.width()),
+                    ratio(T(rows), extent_.height()),
+                    T(columns - 1),
+                    T(rows - 1),
+                    0,
+                    0,
+                    cells,
+                    columns};
       cells += columns * rows;
     }
 
