@@ -124,9 +124,10 @@ def _find_images(root: Path, description: dict[str, Any], split: str | None) -> 
 def _locate(entry: str, root: Path, base: str = ".") -> Path:
     """A path from a description or a list. Its start is often stale, and is then left off."""
     parts = Path(entry.replace("\\", "/")).parts
-    inside = [
-        root.joinpath(*parts[start:]) for start in range(len(parts)) if ".." not in parts[start:]
-    ]
+    tails = [parts[start:] for start in range(len(parts))]
+    # `test/images` must not shrink to `images`, which holds other splits.
+    split = next((part for part in parts[-3:] if part in _SPLITS), parts[-1] if parts else "")
+    inside = [root.joinpath(*tail) for tail in tails if split in tail and ".." not in tail]
     places = [root.joinpath(base, *parts), root.joinpath(*parts)]
     places = [*inside, *places] if ".." in parts else [*places, *inside]
     return Path(os.path.normpath(next((place for place in places if place.exists()), places[0])))

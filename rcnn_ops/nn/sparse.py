@@ -68,10 +68,6 @@ def predict_anchors(
     The head is `convs`, each 3 by 3, padded and followed by a ReLU, and then two 1 by 1 outputs.
     """
     cells, shapes = anchors // objectness.out_channels, anchors % objectness.out_channels
-    hidden, rows = (
-        _hidden(features, convs, cells),
-        torch.arange(len(anchors), device=anchors.device),
-    )
-    return _apply(objectness, hidden)[rows, shapes], _apply(deltas, hidden).unflatten(1, (-1, 4))[
-        rows, shapes
-    ]
+    hidden = _hidden(features, convs, cells)
+    own = torch.arange(len(anchors), device=anchors.device), shapes
+    return _apply(objectness, hidden)[own], _apply(deltas, hidden).unflatten(1, (-1, 4))[own]

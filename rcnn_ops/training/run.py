@@ -1,6 +1,7 @@
 """A run from its start to its end: the checks, the folder, the first weights and the last."""
 
 import hashlib
+import json
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -62,6 +63,7 @@ def train(
     if started:
         _check_unchanged(started, description)
         if (started / WEIGHTS_FILE).exists():
+            (started / CHECKPOINT_FILE).unlink(missing_ok=True)
             return started
     check_images([*samples, *validation][team.rank :: team.size], track)
     goes_on = started is not None and (started / CHECKPOINT_FILE).exists()
@@ -122,8 +124,9 @@ def _check_unchanged(folder: Path, wanted: RunDescription) -> None:
             f"{new['images']}); resume it with the same data and split"
         )
     # A setting that is newer than the run has its default, which keeps the old behaviour.
-    if changes := [f"{k} {old[k]}, not {new[k]}" for k in old if old[k] != new.get(k)]:
-        raise ValueError(f"{folder} was started with {'; '.join(changes)}")
+    if changed := [key for key in old if json.dumps(old[key]) != json.dumps(new.get(key))]:
+        changes = "; ".join(f"{key} {old[key]}, not {new.get(key)}" for key in changed)
+        raise ValueError(f"{folder} was started with {changes}")
 
 
 def _create_model(

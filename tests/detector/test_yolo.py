@@ -96,6 +96,14 @@ def test_classes_without_names_are_their_numbers_and_keypoints_are_skipped():
     np.testing.assert_allclose(read_dataset("set")[0].boxes, [BOX])
 
 
+def test_a_split_that_is_missing_does_not_become_another():
+    write("set/images/a.png")
+    write("set/labels/a.txt", LINE)
+    write("set/data.yaml", "train: images\ntest: ../test/images\nnames: [dog, cat]")
+    with pytest.raises(FileNotFoundError, match="test"):
+        read_dataset("set", "test")
+
+
 def test_a_folder_without_any_label_is_left_out():
     write("set/runs/train-1/loss.png")
     assert read_flat(LINE).id == "a"
