@@ -54,7 +54,7 @@ RCNN_INLINE Box<F> clip(Box<F> box, F height, F width) {
 
 template <class T>
 RCNN_INLINE bool is_large(Box<T> box, T min_size) {
-  return (box.width() >= min_size) & (box.height() >= min_size);
+  return int(box.width() >= min_size) & int(box.height() >= min_size);  // no branch
 }
 
 enum class BoxFormat { kXyxy, kXywh, kCxcywh };

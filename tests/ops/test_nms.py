@@ -81,6 +81,8 @@ def spread(g, count, kind):
     boxes = torch.cat([corners, corners + sides], 1)
     if kind == "wild":
         return spoil(g, boxes, 0.02)
+    if kind == "far apart":
+        boxes[::2] -= 1e6
     if kind == "one huge":
         boxes[::500] = torch.tensor([-1e6, -1e6, 1e6, 1e6])
     return {"far away": boxes + 3e7, "subnormal areas": boxes * 1e-22, "vast": boxes * 1e18}.get(
@@ -94,6 +96,7 @@ def spread(g, count, kind):
         "all sizes",
         "long and thin",
         "a line",
+        "far apart",
         "one huge",
         "far away",
         "subnormal areas",

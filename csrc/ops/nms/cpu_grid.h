@@ -10,8 +10,7 @@
 #include <tuple>
 #include <vector>
 
-#include "cpu/memory.h"
-#include "cpu/shuffle.h"
+#include "cpu/ranking.h"
 #include "geometry/overlap.h"
 
 namespace rcnn {
@@ -19,7 +18,7 @@ namespace rcnn {
 // Such a box has an IoU of 0 or NaN with every other.
 template <class T>
 RCNN_INLINE bool is_inert(Box<T> box) {
-  return !((box.width() > 0) & (box.area() > 0) & (box.area() < kInfinity<T>));
+  return !(box.width() > 0 && box.area() > 0 && box.area() < kInfinity<T>);
 }
 
 template <class T>
@@ -29,10 +28,31 @@ class KeptGrid {
   static constexpr int kSampleSize = 64;  // boxes that the layout is chosen from
   static constexpr int kBoxesPerCell = 2 * V::kSize;
 
+  // One axis of a grid. Centres beyond its ends fall in the outermost cells, unless it wraps round.
+  struct Ruler {
+    T origin, cells_per_unit, first, last, longest;
+    int cells, mask;
+
+    // Boxes that lie in clumps far apart would fill a few vast cells: a ruler that long wraps.
+    static Ruler over(T from, T to, int cells, double searched) {
+      const T length = to - from;
+      if (!(length > 32 * searched * cells))
+        return {from, ratio(T(cells), length), 0, T(cells - 1), 0, cells, -1};
+      const int size = 1 << bit_width(cells - 1);
+      return {from, T(min(1 / (8 * searched), 1e30)), -T(1 << 29), T(1 << 29), 0, size, size - 1};
+    }
+    RCNN_INLINE int at(T x) const {
+      return int(min(max((x - origin) * cells_per_unit, first), last));
+    }
+  };
   // The grid of one size class.
   struct Layer {
-    T columns_per_unit, rows_per_unit, last_column, last_row, widest, tallest;
-    int first_cell, columns;
+    Ruler across, down;
+    int first_cell;
+
+    RCNN_INLINE int cell(int row, int column) const {
+      return first_cell + (row & down.mask) * across.cells + (column & across.mask);
+    }
   };
   struct Link {
     int32_t next = -1, filled = 0;
@@ -61,16 +81,17 @@ class KeptGrid {
 
     for (int c = first; c <= last; ++c) {
       const Layer& layer = layers_[c];
-      const auto reach = [&](T side, T longest) {
-        const T touching = T(0.501) * (side + longest);
-        return slack + (bounded ? min(side * reach_, touching) : touching);
+      const auto search = [&](const Ruler& ruler, T centre, T side) {
+        const T touching = T(0.501) * (side + ruler.longest);
+        const T reach = slack + (bounded ? min(side * reach_, touching) : touching);
+        const int low = ruler.at(centre - reach);
+        return std::pair(low, min(ruler.at(centre + reach), low + ruler.cells - 1));
       };
-      const T dx = reach(box.width(), layer.widest), dy = reach(box.height(), layer.tallest);
-      const int left = column_of(layer, x - dx), right = column_of(layer, x + dx);
-      for (int row = row_of(layer, y - dy), bottom = row_of(layer, y + dy); row <= bottom; ++row) {
-        const int start = layer.first_cell + row * layer.columns;
-        for (int cell = start + left; cell <= start + right; ++cell) {
-          for (int block = cell; block >= 0; block = links_[block].next) {
+      const auto [left, right] = search(layer.across, x, box.width());
+      const auto [top, bottom] = search(layer.down, y, box.height());
+      for (int row = top; row <= bottom; ++row) {
+        for (int column = left; column <= right; ++column) {
+          for (int block = layer.cell(row, column); block >= 0; block = links_[block].next) {
             const Box<V> kept = blocks_[block];
             uint32_t hits = lane_bits(unguarded_iou(kept, kept.area(), lanes, area) > threshold);
             for (; hits; hits &= hits - 1) {
@@ -85,9 +106,9 @@ class KeptGrid {
 
   RCNN_INLINE void insert(Box<T> box, int32_t id) {
     Layer& layer = layers_[class_of(size_of(box))];
-    layer.widest = max(layer.widest, box.width()), layer.tallest = max(layer.tallest, box.height());
-    const int cell = layer.first_cell + row_of(layer, box.centre_y()) * layer.columns +
-                     column_of(layer, box.centre_x());
+    layer.across.longest = max(layer.across.longest, box.width());
+    layer.down.longest = max(layer.down.longest, box.height());
+    const int cell = layer.cell(layer.down.at(box.centre_y()), layer.across.at(box.centre_x()));
     if (links_[cell].filled == V::kSize) spill(cell);
     const int lane = links_[cell].filled++;
     T* const block = reinterpret_cast<T*>(&blocks_[cell]) + lane;
@@ -101,13 +122,6 @@ class KeptGrid {
   static RCNN_INLINE int scale_of(T size) { return to_bits(size) >> Format<T>::kFraction; }
   RCNN_INLINE int class_of(T size) const {
     return clamp((scale_of(size) - smallest_scale_) >> 1, 0, classes_ - 1);
-  }
-  // Centres beyond the edge fall in the outermost cells.
-  RCNN_INLINE int column_of(const Layer& layer, T x) const {
-    return int(min(max((x - extent_.x1) * layer.columns_per_unit, T(0)), layer.last_column));
-  }
-  RCNN_INLINE int row_of(const Layer& layer, T y) const {
-    return int(min(max((y - extent_.y1) * layer.rows_per_unit, T(0)), layer.last_row));
   }
 
   // The range of a sample, short of any values far beyond the rest.
@@ -132,8 +146,9 @@ class KeptGrid {
     for (int64_t i = 0; i < count; i += step) {
       sample.push_back(is_inert(boxes[i]) ? Box<T>{0, 0, 1, 1} : boxes[i]);
     }
-    std::tie(extent_.x1, extent_.x2) = bulk_of(sample, [](Box<T> box) { return box.centre_x(); });
-    std::tie(extent_.y1, extent_.y2) = bulk_of(sample, [](Box<T> box) { return box.centre_y(); });
+    Box<T> extent;
+    std::tie(extent.x1, extent.x2) = bulk_of(sample, [](Box<T> box) { return box.centre_x(); });
+    std::tie(extent.y1, extent.y2) = bulk_of(sample, [](Box<T> box) { return box.centre_y(); });
     smallest_scale_ = scale_of(bulk_of(sample, size_of).first);
     classes_ = count < 8192 ? 1 : kClasses;
 
@@ -148,23 +163,15 @@ class KeptGrid {
     for (int c = 0; c < classes_; ++c) {
       // A cell is no smaller than what a typical box has to search, and no emptier than need be.
       const double most = totals[c].members * step / kBoxesPerCell + 1;
-      const auto fitting = [&](T length, double sides) {
-        const double searched = 2 * min<double>(reach_, 1) * sides / totals[c].members;
-        return min(max(length / searched, 1.0), most);
-      };
-      const double across = fitting(extent_.width(), totals[c].width);
-      const double down = fitting(extent_.height(), totals[c].height);
+      const double searched = 2 * min<double>(reach_, 1) / totals[c].members;
+      const double wide = searched * totals[c].width, high = searched * totals[c].height;
+      const double across = min(max(extent.width() / wide, 1.0), most);
+      const double down = min(max(extent.height() / high, 1.0), most);
       const double shrink = min(std::sqrt(most / (across * down)), 1.0);
       const int columns = std::ceil(across * shrink), rows = std::ceil(min(down, most / columns));
-      layers_[c] = {ratio(T(columns), extent_.width()),
-                    ratio(T(rows), extent_.height()),
-                    T(columns - 1),
-                    T(rows - 1),
-                    0,
-                    0,
-                    cells,
-                    columns};
-      cells += columns * rows;
+      layers_[c] = {Ruler::over(extent.x1, extent.x2, columns, wide),
+                    Ruler::over(extent.y1, extent.y2, rows, high), cells};
+      cells += layers_[c].across.cells * layers_[c].down.cells;
     }
 
     const int64_t capacity = cells + count / V::kSize;
@@ -183,7 +190,6 @@ class KeptGrid {
   }
 
   T threshold_, ratio_, reach_;
-  Box<T> extent_;
   int smallest_scale_, classes_, used_;
   Layer layers_[kClasses];
   Buffer<Box<V>> blocks_;
