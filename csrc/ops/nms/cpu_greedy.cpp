@@ -11,8 +11,10 @@ namespace {
 
 // Goes on from candidate `next`, with `size` kept already. Returns the new size.
 template <class T, class Confirm>
-int64_t keep_with_grid(const Box<T>* boxes, int64_t count, T threshold, int64_t max_output,
-                       int64_t next, int32_t* kept, int64_t size, Confirm confirm) {
+__attribute__((noinline, flatten)) int64_t keep_with_grid(const Box<T>* boxes, int64_t count,
+                                                          T threshold, int64_t max_output,
+                                                          int64_t next, int32_t* kept, int64_t size,
+                                                          Confirm confirm) {
   KeptGrid<T> grid(boxes, count, threshold);
   for (int64_t k = 0; k < size; ++k) {
     if (!is_inert(boxes[kept[k]])) grid.insert(boxes[kept[k]], kept[k]);
@@ -27,34 +29,70 @@ int64_t keep_with_grid(const Box<T>* boxes, int64_t count, T threshold, int64_t 
   return size;
 }
 
+// The first kept boxes, which a vector of candidates meets one by one.
+template <class T>
+class FewKept {
+  using V = Vec<T>;
+
+ public:
+  static constexpr int kMost = 48 * V::kSize;
+
+  explicit FewKept(T threshold) : threshold_(threshold), share_(threshold / (1 + threshold)) {}
+
+  void set(int64_t k, Box<T> box) {
+    boxes_[k] = box, offsets_[k] = is_inert(box) ? -kInfinity<T> : -share_ * box.area();
+  }
+
+  RCNN_INLINE uint32_t suppressed_by(Box<T> box, const Box<V>& lanes) const {
+    return lane_bits(unguarded_iou(box.template as<V>(), V(box.area()), lanes, lanes.area()) >
+                     V(threshold_));
+  }
+
+  // IoU > t means intersection > t / (1 + t) * (sum of areas), which needs no division. The exact
+  // test runs only if rounding could matter.
+  RCNN_INLINE uint32_t suppressed_by_first(int64_t count, const Box<V>& lanes,
+                                           uint32_t present) const {
+    V most = V(-kInfinity<T>);
+    for (int64_t k = 0; k < count; ++k) {
+      const Box<V> box = boxes_[k].template as<V>();
+      const V width = at_least(min(box.x2, lanes.x2) - max(box.x1, lanes.x1), V(0));
+      const V height = min(box.y2, lanes.y2) - max(box.y1, lanes.y1);
+      most = max(multiply_add(width, height, V(offsets_[k])), most);
+    }
+    const V area = lanes.area(), excess = most - V(share_) * area;
+    const auto sure =
+        (magnitude(excess) > V(T(1e-5)) * area) & (area > V(T(1e-30))) & (area < V(T(1e30)));
+    if (!(present & ~lane_bits(sure))) return lane_bits(excess > V(0));
+    uint32_t bits = 0;
+    for (int64_t k = 0; k < count; ++k) bits |= suppressed_by(boxes_[k], lanes);
+    return bits;
+  }
+
+ private:
+  T threshold_, share_;
+  Box<T> boxes_[kMost + V::kSize];
+  T offsets_[kMost + V::kSize];
+};
+
 // `kept` has room for `count`. Returns how many it holds.
 template <class T>
 int64_t keep_in_group(const Box<T>* boxes, int64_t count, T threshold, int64_t max_output,
                       int32_t* kept) {
-  using V = Vec<T>;
-  constexpr int kFew = 24 * V::kSize;
-  Box<T> few[2 * kFew + V::kSize];
-  T areas[2 * kFew + V::kSize];
+  constexpr int kLanes = Vec<T>::kSize, kMost = FewKept<T>::kMost;
+  FewKept<T> few(threshold);
   int64_t size = 0;
-  for (int64_t i = 0; i < count && size < max_output; i += V::kSize) {
-    if (size >= 2 * kFew || (size >= kFew / 2 && min(count - i, max_output - size) > kFew)) {
+  for (int64_t i = 0; i < count && size < max_output; i += kLanes) {
+    if (size >= kMost || (size >= kMost / 3 && min(count - i, max_output - size) > kMost)) {
       return keep_with_grid(boxes, count, threshold, max_output, i, kept, size,
                             [](int32_t, int64_t) { return true; });
     }
-    const Box<V> lanes = load_lanes(boxes + i, count - i);
-    const V area = lanes.area();
-    const auto iou = [&](Box<T> box, T box_area) {
-      return unguarded_iou(box.template as<V>(), V(box_area), lanes, area);
-    };
-    V most = V(0);
-    for (int64_t k = 0; k < size; ++k) most = max(iou(few[k], areas[k]), most);
-    uint32_t alive =
-        ~lane_bits(most > V(threshold)) & first_lanes(min<int64_t>(count - i, V::kSize));
+    const auto lanes = load_lanes(boxes + i, count - i);
+    const uint32_t present = first_lanes(min<int64_t>(count - i, kLanes));
+    uint32_t alive = present & ~few.suppressed_by_first(size, lanes, present);
     for_each_bit(alive, [&](int lane) {
-      const Box<T> box = boxes[i + lane];
       const uint32_t stays = alive >> lane & 1;
-      alive &= ~(lane_bits(iou(box, box.area()) > V(threshold)) & -stays);
-      few[size] = box, areas[size] = box.area(), kept[size] = i + lane;
+      alive &= ~(few.suppressed_by(boxes[i + lane], lanes) & -stays);
+      few.set(size, boxes[i + lane]), kept[size] = i + lane;
       size += stays;
     });
   }

@@ -234,11 +234,12 @@ void pool(const Pooling& op) {
     return pool_one_by_one<S, kCount>(op, plan, 3);
   }
 
-  // Shorter runs pack some rows twice, so they are cut only as far as the threads need.
-  const int64_t blocks = ceil_div(op.channels, kCount) * op.parts();
-  const double cycles = (plan.taps + 8.0 * plan.reading * op.bins) * blocks / op.parts();
-  const int threads = threads_for(cycles);
-  const int64_t longest = ceil_div(plan.reading, ceil_div(4 * (threads - 1) + 1, blocks));
+  // Shorter runs pack some rows twice, so they are cut only as far as the threads need. The parts
+  // of a block share cache lines of the result, so they stay in one task.
+  const int64_t blocks = ceil_div(op.channels, kCount);
+  const double cycles = (plan.taps + 8.0 * plan.reading * op.bins) * blocks;
+  const int tasks = (op.sensitive() ? 1 : 4) * (threads_for(cycles) - 1) + 1;
+  const int64_t longest = ceil_div(plan.reading, ceil_div(tasks, blocks));
   const auto runs = split_into_runs(op, plan, longest);
   double pixels = 0;
   for (const RoiRun<T>& run : runs) pixels += run.pixels_read() * op.parts();
@@ -248,11 +249,12 @@ void pool(const Pooling& op) {
     return pool_one_by_one<S, kCount, &Pooler<S, kCount>::pool_sparse>(op, plan, 20);
   }
 
-  run_workers(runs.size() * blocks, cycles + 8 * pixels * blocks / op.parts(), [&](Tasks& tasks) {
+  run_workers(runs.size() * blocks, cycles + 8 * pixels * blocks, [&](Tasks& queue) {
     Pooler<S, kCount> pooler(op);
-    for (int64_t task; tasks.take(task);) {
-      const int64_t block = task % blocks;
-      pooler.pool_packed(runs[task / blocks], block % op.parts(), block / op.parts() * kCount);
+    for (int64_t task; queue.take(task);) {
+      for (int part = 0; part < op.parts(); ++part) {
+        pooler.pool_packed(runs[task / blocks], part, task % blocks * kCount);
+      }
     }
   });
 }

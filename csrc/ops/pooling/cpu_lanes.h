@@ -109,7 +109,13 @@ RCNN_INLINE void exchange(const Strided<S> t, int64_t count, T* lanes, int64_t a
     // A last square overlaps the one before it, unless it would add too little.
     while (count - done > n / 8) {
       done = min(done + n, count);
-      for (int c = 0; c < t.channels; c += n) {
+      for (int c = 0; c < kCount; c += n) {
+        if (c >= t.channels) {
+          if constexpr (kPack) {
+            for (int i = 1; i <= n; ++i) V(0).store(lanes + (done - i) * kCount + c);
+          }
+          continue;
+        }
         S* stored = t.data + c * t.channel_stride + done - n;
         T* const square = lanes + (done - n) * kCount + c;
         V rows[n];
@@ -133,6 +139,7 @@ RCNN_INLINE void exchange(const Strided<S> t, int64_t count, T* lanes, int64_t a
   }
   for (; done < count; ++done) {
     S* stored = t.data + done * t.pixel_stride;
+    if constexpr (kPack) Lanes<T, kCount>::all(0).store(lanes + done * kCount);
     RCNN_UNROLL
     for (int c = 0; c < kCount; ++c, stored += t.channel_stride) {
       if (c == t.channels) break;
@@ -150,7 +157,6 @@ RCNN_INLINE void exchange(const Strided<S> t, int64_t count, T* lanes, int64_t a
 template <int kCount, class T, class S>
 void pack(const S* data, int64_t channel_stride, int64_t pixel_stride, int channels, int64_t count,
           T* to, int64_t ahead) {
-  if (channels < kCount) std::fill_n(to, count * kCount, T(0));
   exchange<true, kCount>(Strided<const S>{data, channel_stride, pixel_stride, channels}, count, to,
                          ahead);
 }
