@@ -106,8 +106,8 @@ def real_cases(run, image):
     seen, detector = {}, Detector.load(run, "cpu")
     detector.model.head.register_forward_pre_hook(lambda _, args: seen.update(head=args))
     detector(image)
-    features, proposals, counts, _ = seen["head"]
-    x, boxes = features[0].clone(), proposals[0, : counts[0]].clone()
+    features, proposals, _ = seen["head"]
+    x, boxes = features[0].clone(), proposals.boxes[0, : proposals.counts[0]].clone()
     scale = 1 / detector.model.config.strides[0]
     yield "real proposals", "nms", (boxes, torch.linspace(1, 0, len(boxes)), 0.5)
     yield "real proposals", "box_iou", (boxes, boxes)

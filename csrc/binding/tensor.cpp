@@ -138,25 +138,25 @@ Call::Call(const char* name, const Tensor& first) : first_name_(name) {
   stream = enter_device(device_index_);
 }
 
-void Call::check(const char* name, const Tensor& tensor) const {
+void Call::check_device(const char* name, const Tensor& tensor) const {
   const auto [type, index] = device_of(tensor);
   if (type != device_type_ || index != device_index_) {
     refuse(name, " must be on the same device as ", first_name_, ", ",
            device_name(device_type_, device_index_), ", got ", device_name(type, index));
   }
-  if (!is_floating(tensor) && !is_integral(tensor.scalar_type())) {
-    refuse(name, " must hold real numbers, got ",
-           torch::headeronly::toString(tensor.scalar_type()));
-  }
 }
 
-Tensor Call::strided(const char* name, const Tensor& tensor, ScalarType type) {
-  check(name, tensor);
-  return tensor.scalar_type() == type ? tensor : hold(cast(tensor, type));
+const Tensor& Call::strided(const char* name, const Tensor& tensor, ScalarType type) {
+  check_device(name, tensor);
+  const ScalarType own = tensor.scalar_type();
+  if (own == type) return tensor;
+  require(is_floating(tensor) || is_integral(own), name, " must hold real numbers, got ",
+          torch::headeronly::toString(own));
+  return hold(cast(tensor, type));
 }
 
 const void* Call::read(const char* name, const Tensor& tensor, ScalarType type) {
-  const Tensor typed = strided(name, tensor, type);
+  const Tensor& typed = strided(name, tensor, type);
   return (typed.is_contiguous() ? typed : hold(dense(typed))).const_data_ptr();
 }
 
@@ -167,6 +167,7 @@ const int64_t* Call::read_integers(const char* name, const Tensor& tensor) {
 }
 
 Tensor Call::empty(Sizes sizes, ScalarType type) const {
+  if (sizes.size() == 1) return empty(sizes, {1}, type);
   return empty(sizes, contiguous_strides(sizes), type);
 }
 

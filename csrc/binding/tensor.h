@@ -81,8 +81,8 @@ class Call final : public Context {
  public:
   Call(const char* name, const Tensor& first);
 
-  // The tensor in that type and with its own strides, or also contiguous.
-  Tensor strided(const char* name, const Tensor&, ScalarType);
+  // The tensor in that type: with its own strides, until the next call of these, or contiguous.
+  const Tensor& strided(const char* name, const Tensor&, ScalarType);
   const void* read(const char* name, const Tensor&, ScalarType);
   const void* read(const char* name, const Tensor& tensor, Dtype dtype) {
     return read(name, tensor, scalar_type(dtype));
@@ -96,7 +96,7 @@ class Call final : public Context {
 
  private:
   void* allocate(int64_t bytes) override;
-  void check(const char* name, const Tensor&) const;
+  void check_device(const char* name, const Tensor&) const;
 
   const char* first_name_;
   int32_t device_type_, device_index_;

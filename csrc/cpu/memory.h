@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <memory>
 #include <new>
+#include <vector>
 
 #include "cpu/threads.h"
 
@@ -39,6 +40,24 @@ inline void fill_with_zeros(void* data, int64_t bytes) {
     std::memset(static_cast<char*>(data) + begin, 0, end - begin);
   });
 }
+
+// A vector that leaves new elements as they are, and has huge pages when it is large.
+template <class T>
+struct Uninitialised : std::allocator<T> {
+  template <class U>
+  struct rebind {
+    using other = Uninitialised<U>;
+  };
+  T* allocate(size_t count) {
+    T* const data = std::allocator<T>::allocate(count);
+    prefer_huge_pages(data, count * sizeof(T));
+    return data;
+  }
+  void construct(T*) {}
+  void construct(T* place, const T& value) { *place = value; }
+};
+template <class T>
+using List = std::vector<T, Uninitialised<T>>;
 
 // Uninitialised and aligned to a cache line. A whole vector can be read or written at any element.
 template <class T>

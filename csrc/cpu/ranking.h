@@ -46,7 +46,7 @@ void sort_ranked(Ranked<T>* items, Ranked<T>* spare, int64_t count) {
     return radix_sort(items, spare, count, 31, index_of);
   }
   const int width = bit_width(high - low);
-  const int bits = min(width, count > 1 << 17 ? 33 : 2 * clamp(bit_width(count), 8, 11));
+  const int bits = min(width, count > 1 << 17 ? 33 : 2 * clamp(bit_width(count) - 1, 6, 11));
   const auto prefix = [low, shift = width - bits](Ranked<T> item) {
     return (item.key - low) >> shift;
   };
@@ -61,7 +61,12 @@ void sort_ranked(Ranked<T>* items, Ranked<T>* spare, int64_t count) {
 }
 
 template <class T>
-void sort_ranked(std::vector<Ranked<T>>& items) {
+using Ranking = List<Ranked<T>>;
+
+template <class T>
+void sort_ranked(Ranking<T>& items) {
+  Ranked<T> spare[1024];
+  if (items.size() <= std::size(spare)) return sort_ranked(items.data(), spare, items.size());
   sort_ranked(items.data(), Buffer<Ranked<T>>(items.size()).data(), items.size());
 }
 
@@ -85,8 +90,9 @@ RCNN_INLINE void for_each_at_least(const T* scores, int64_t count, T floor, Visi
 // A score that a few more than `wanted` of the scores are likely to reach, judged from a sample.
 template <class T, class IndexOf>
 T likely_floor(const T* scores, int64_t count, int64_t wanted, T floor, IndexOf index_of) {
+  if (wanted >= count) return floor;
   const int64_t size = min<int64_t>(count / 16, 2048);
-  const double expected = double(wanted) * size / at_least<int64_t>(count, 1);
+  const double expected = double(wanted) * size / count;
   const auto rank = int64_t(expected + 3 * std::sqrt(expected) + 2);
   if (2 * rank >= size) return floor;
   std::vector<T> sample;
@@ -104,9 +110,8 @@ T likely_floor(const T* scores, int64_t count, int64_t wanted, T floor, IndexOf 
 // The best `wanted` scores of at least `floor`, in order. index_of(position) gives a score's index,
 // or -1 to leave it out.
 template <class T, class IndexOf>
-std::vector<Ranked<T>> best_scores(const T* scores, int64_t count, int64_t wanted, T floor,
-                                   IndexOf index_of) {
-  std::vector<Ranked<T>> best(min(count, 2 * wanted + 1));
+Ranking<T> best_scores(const T* scores, int64_t count, int64_t wanted, T floor, IndexOf index_of) {
+  Ranking<T> best(min(count, 2 * wanted + 1));
   int64_t size;
   for (T tried = likely_floor(scores, count, wanted, floor, index_of);; tried = floor) {
     size = 0;

@@ -99,5 +99,5 @@ def save_chart(results: Sequence[Result], machine: dict[str, Any], path: Path) -
     axes.set_title(
         f"{machine['device']}, {machine['cpu_isa']}, {machine['threads']} threads", fontsize=10
     )
-    axes.legend(loc="lower right", frameon=False)
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
     figure.savefig(path, dpi=110)

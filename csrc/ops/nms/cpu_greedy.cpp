@@ -139,10 +139,10 @@ Buffer<int32_t> order_by_group(const int64_t* groups, int64_t count) {
 }  // namespace
 
 template <class Shape, class T>
-std::vector<int32_t> keep_greedily(const Shape* boxes, const int64_t* groups, int64_t count,
-                                   T threshold, int64_t max_output) {
+List<int32_t> keep_greedily(const Shape* boxes, const int64_t* groups, int64_t count, T threshold,
+                            int64_t max_output) {
   if (count == 0 || max_output == 0) return {};
-  std::vector<int32_t> kept(count);
+  List<int32_t> kept(count);
   if (!groups) {
     kept.resize(keep_at_any_threshold(boxes, count, threshold, max_output, kept.data()));
     return kept;
@@ -176,7 +176,7 @@ std::vector<int32_t> keep_greedily(const Shape* boxes, const int64_t* groups, in
 }
 
 #define RCNN_INSTANTIATE(Shape, T) \
-  template std::vector<int32_t> keep_greedily(const Shape*, const int64_t*, int64_t, T, int64_t)
+  template List<int32_t> keep_greedily(const Shape*, const int64_t*, int64_t, T, int64_t)
 RCNN_INSTANTIATE(Box<float>, float);
 RCNN_INSTANTIATE(Box<double>, double);
 RCNN_INSTANTIATE(RotatedBox<double>, float);

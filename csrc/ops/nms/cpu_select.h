@@ -1,8 +1,6 @@
 // The selection that NMS, proposals and detections share on the CPU.
 #pragma once
 
-#include <vector>
-
 #include "cpu/ranking.h"
 #include "ops/nms/op.h"
 
@@ -11,15 +9,15 @@ namespace rcnn {
 // The positions, in order, of the first max_output boxes that no earlier kept box of their group
 // suppresses. `groups` may be null. Defined in cpu_greedy.cpp, for Box<T> and RotatedBox<double>.
 template <class Shape, class T>
-std::vector<int32_t> keep_greedily(const Shape* boxes, const int64_t* groups, int64_t count,
-                                   T threshold, int64_t max_output);
+List<int32_t> keep_greedily(const Shape* boxes, const int64_t* groups, int64_t count, T threshold,
+                            int64_t max_output);
 
 template <class Shape, class S>
 struct Selection {
-  std::vector<Ranked<S>> ranked;
-  std::vector<Shape> boxes;
-  std::vector<int64_t> groups;
-  std::vector<int32_t> kept;  // positions in the other three
+  Ranking<S> ranked;
+  List<Shape> boxes;
+  List<int64_t> groups;
+  List<int32_t> kept;  // positions in the other three
 };
 
 // Looks at no more candidates than it needs: a few times max_output at first, and more if too few
@@ -31,7 +29,7 @@ Selection<Shape, S> select_boxes(T threshold, int64_t max_output, bool grouped, 
   Selection<Shape, S> s;
   int64_t seen = 0, count = 0;
   for (int64_t wanted = 2 * max_output + 32;;) {
-    const std::vector<Ranked<S>>& ranked = best(wanted);
+    const Ranking<S>& ranked = best(wanted);
     const int64_t end = min<int64_t>(ranked.size(), wanted);
     s.ranked.resize(end), s.boxes.resize(end), s.groups.resize(grouped ? end : 0);
     const Ranked<S>* const entries = ranked.data();

@@ -8,9 +8,6 @@ namespace rcnn {
 namespace {
 
 template <class T>
-using Ranking = std::vector<Ranked<T>>;
-
-template <class T>
 Ranking<T> best_of_level(const GenerateProposals& op, int64_t image, int l, bool check_deltas) {
   const ProposalLevel& level = op.levels[l];
   const int64_t count = level.grid.size();
