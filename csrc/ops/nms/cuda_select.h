@@ -117,7 +117,7 @@ __global__ void __launch_bounds__(kChunk) settle_chunk(const State s, int64_t st
 }
 
 template <class State>
-__global__ void __launch_bounds__(kChunk) finish_rows(const State s, int64_t start) {
+__global__ void __launch_bounds__(kChunk, 1) finish_rows(const State s, int64_t start) {
   for (const int64_t row = blockIdx.x; !s.is_done(row, start); start += kChunk) {
     const int tiles = ceil_div(kChunk + s.sizes[row], kOpponents);
     for (int tile = 0; tile < tiles; ++tile) s.compare(row, start, threadIdx.x, tile);
