@@ -57,3 +57,10 @@ def test_a_promoted_candidate_gets_its_own_best_target(device):
         device, ops.match_boxes, targets[:1].expand(2, 4), candidates, 0.6, 0.9, True
     ).tolist() == [-1, 0]
     assert run(device, ops.match_boxes, targets, candidates[:1], 0.6, 0.9, True).tolist() == [1]
+
+
+def test_1000_targets_and_250000_candidates():
+    cells = ops.generate_anchors(torch.tensor([[0, 0, 4, 4]]), (500, 500), 8)
+    wanted = torch.full((250_000,), -1)
+    wanted[::250] = torch.arange(1000)
+    assert_equal(ops.match_boxes(cells[::250] + 2, cells, 0.3, 0.7, True), wanted)

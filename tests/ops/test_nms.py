@@ -207,3 +207,9 @@ def test_soft_nms_by_hand(device):
         2,
         3,
     ]
+
+
+def test_400000_boxes():
+    cells = ops.generate_anchors(torch.tensor([[0, 0, 4, 4]]), (400, 500), 8)
+    kept = ops.nms(cells.repeat(2, 1), torch.ones(400_000), 0.5)
+    assert_equal(kept, torch.arange(200_000))
