@@ -315,6 +315,48 @@ def test_results_do_not_depend_on_the_threads(device, runs_cuda_source, name):
         assert_equal(run(device, for_features(POOLERS[name]), *args), wanted)
 
 
+@pytest.mark.parametrize("name", ["align", "pool", "spp max"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize("channels", [64, 75])
+def test_a_result_too_large_for_the_cache_equals_its_parts(
+    device, runs_cuda_source, name, dtype, channels
+):
+    if runs_cuda_source:
+        pytest.skip("only the CPU writes a large result in another way")
+    x, rois = scene(torch.default_generator, name, (1, channels, 9, 11), 2100, dtype=dtype)
+    layouts = [{}] if "spp" in name else [{}, {"memory_format": torch.channels_last}]
+    for layout in layouts:
+        pool = partial(POOLERS[name], x.requires_grad_(), **layout)
+        parts = [pool(some, (7, 7), 0.5) for some in rois.split(300)]
+        whole = pool(rois, (7, 7), 0.5)
+        assert torch.equal(whole, torch.cat(parts))
+        grad = torch.randint_like(whole, 2)
+        (wanted,) = torch.autograd.grad(parts, x, grad.split(300))
+        assert_close(torch.autograd.grad(whole, x, grad), [wanted])
+
+
+@pytest.mark.parametrize("channels", [3, 16])
+def test_sparse_reads_give_the_bits_of_dense_ones(device, channels):
+    x, rois = scene(torch.default_generator, "align", (1, channels, 90, 300), 400)
+    few = run(device, ops.roi_align, x, rois[:3], 1, 0.5, 3)
+    last = x.contiguous(memory_format=torch.channels_last)
+    assert_equal(few, run(device, ops.roi_align, last, rois, 1, 0.5, 3)[:3])
+
+
+@pytest.mark.parametrize("name", ["ps align", "ps pool"])
+@pytest.mark.parametrize("channels", [5, 21, 50])
+def test_position_sensitive_pooling_of_many_bins_and_rois(device, runs_cuda_source, name, channels):
+    _, rois = scene(torch.default_generator, "pool", (1, 1, 9, 17), 9 if runs_cuda_source else 1100)
+    assert_as_twin(device, POOLERS[name], torch.randn(1, channels * 35, 9, 17), rois, (7, 5), 0.5)
+
+
+@pytest.mark.parametrize("channels", [1, 16])
+def test_the_first_of_many_maxima_in_a_wide_bin(device, channels):
+    x = torch.randint(-9, 1, (1, channels, 12, 90)).float()
+    x = spoil(torch.default_generator, x, 0.2, [math.nan, -0.0])
+    assert_as_twin(device, for_features(ops.roi_pool), x, [torch.tensor([[1, 0, 88, 11]])], 2)
+
+
 def test_the_first_maximum_takes_the_gradient(device):
     x = torch.zeros(1, 16, 3, 9)
     x[..., 1, 1] = x[..., 0, 7] = 1

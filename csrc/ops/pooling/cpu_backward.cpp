@@ -1,7 +1,9 @@
 // A task owns one block of channels of a band of one image's rows, so it needs no atomics and its
 // sums have a fixed order. RoIs come from the top down: the rows above the current one are
 // finished, and leave a small ring of accumulators for the gradient, which starts as zeros.
+// That serves weighted sums; maxima have cpu_route.cpp.
 #include "ops/pooling/cpu_bins.h"
+#include "ops/pooling/cpu_kernels.h"
 
 namespace rcnn {
 namespace {
@@ -15,12 +17,12 @@ class Spreader {
  public:
   explicit Spreader(const Pooling& op) : op_(op), map_(op.maps[0]) {
     tile_.reserve(op.bins / op.parts() * kCount);
-    if (op.maximum) places_.reserve(op.bins * kCount);
     starts_.reserve(map_.height);
   }
 
   void spread(const RoiRun<T>& run, Span band, int part, int64_t channel) {
-    const auto plane = plane_of<S, kCount>(op_, *run.begin(), part, channel);
+    const auto plane =
+        plane_of<S, kCount>(op_, run.begin()->map, run.begin()->image, part, channel);
     ring_.reset(min(run.tallest, band.size()), run.width);
     if (band.size() < run.rows.size()) {
       // What falls in other bands is added to a row that is thrown away.
@@ -56,9 +58,7 @@ class Spreader {
 
  private:
   RCNN_INLINE void expect(const RoiPlan<T>& roi, const Grid& grid, int64_t channel) const {
-    prefetch(pooled_of<const S, kCount>(op_, roi, grid, 0, channel), grid.bins());
-    if (op_.maximum)
-      prefetch(argmax_of<const int32_t, kCount>(op_, roi, grid, channel), grid.bins());
+    prefetch(pooled_of<const S, kCount>(op_, roi.number, grid, 0, channel), grid.bins());
   }
 
   RCNN_INLINE void distribute(const RoiPlan<T>& roi, int g, int part, int64_t channel) {
@@ -66,14 +66,9 @@ class Spreader {
     const BinRange range = BinRange::of(op_, grid, part);
     const Rows<T> rows{starts_.data(), 0, kCount};
     T* const tile = tile_.data();
-    pack<kCount>(pooled_of<const S, kCount>(op_, roi, grid, part, channel), range.size(), tile);
-    if (roi.axes) {
-      const SeparableBins<T, kCount> bins(roi.axes + 2 * g, range);
-      if (!op_.maximum) return bins.spread(tile, rows);
-      pack<kCount>(argmax_of<const int32_t, kCount>(op_, roi, grid, channel), range.size(),
-                   places_.data());
-      return bins.route(tile, places_.data(), map_.width, rows);
-    }
+    pack<kCount>(pooled_of<const S, kCount>(op_, roi.number, grid, part, channel), range.size(),
+                 tile);
+    if (roi.axes) return SeparableBins<T, kCount>(roi.axes + 2 * g, range).spread(tile, rows);
     for_each_rotated_tap(op_, roi, [&](int64_t bin, int y, int x, T weight) {
       T* const pixel = rows[y] + int64_t(x) * kCount;
       L::load(pixel).plus(L::load(tile + bin * kCount), typename L::Part(weight)).store(pixel);
@@ -84,7 +79,6 @@ class Spreader {
   const FeatureMap& map_;
   Buffer<T> tile_;
   RowRing<T, kCount> ring_;
-  Buffer<Signed<T>> places_;
   Buffer<T*> starts_;
 };
 
@@ -97,8 +91,7 @@ void spread(const Pooling& op) {
                   op.images * op.channels * op.parts() * map.height * map.width * sizeof(S));
   if (plan.reading == 0) return;
   const auto runs = split_into_runs(op, plan, plan.reading);
-  double pixels = 0;
-  for (const RoiRun<T>& run : runs) pixels += run.pixels_read();
+  const double pixels = pixels_read(runs);
 
   // A RoI is visited by every band that it touches, so there are only as many as the threads need.
   const int64_t blocks = ceil_div(op.channels, kCount) * op.parts(), planes = runs.size() * blocks;
@@ -122,6 +115,7 @@ void spread(const Pooling& op) {
 }  // namespace
 
 void run(const PoolBackward& op, Context&) {
+  if (op.maximum) return route_to_maxima(op);
   with_storage(op.dtype, [&](auto stored) {
     using S = decltype(stored);
     op.channels <= kFewChannels ? spread<S, 1>(op) : spread<S, kWide<Real<S>>>(op);

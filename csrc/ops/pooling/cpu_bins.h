@@ -5,36 +5,12 @@
 
 namespace rcnn {
 
-// Pixel (y, x) of a block of channels is at starts[y - top] + x * pixel_stride.
-template <class S>
-struct Rows {
-  S* const* starts;
-  int top;
-  int64_t pixel_stride;
-
-  RCNN_INLINE S* operator[](int y) const { return starts[y - top]; }
-};
-
-// One block of channels of one grid of a RoI, in the pooled tensor and in its argmax.
-template <class S, int kCount, class T>
-RCNN_INLINE Strided<S> pooled_of(const Pooling& op, const RoiPlan<T>& roi, const Grid& grid,
-                                 int part, int64_t channel) {
-  return {static_cast<S*>(op.pooled) + op.pooled_at(roi.number, grid, channel, part),
-          grid.channel_stride, grid.bin_stride, int(min<int64_t>(kCount, op.channels - channel))};
-}
-template <class I, int kCount, class T>
-RCNN_INLINE Strided<I> argmax_of(const Pooling& op, const RoiPlan<T>& roi, const Grid& grid,
-                                 int64_t channel) {
-  return {op.argmax + op.argmax_at(roi.number, grid, channel, 0), grid.bins(), 1,
-          int(min<int64_t>(kCount, op.channels - channel))};
-}
-
 // The columns' taps are taken a few at a time, so that their offsets and weights stay in registers.
 // Calls pass(integral constant count, column bin, where its taps start, whether they are its
 // first).
 template <class T, class Pass>
 RCNN_INLINE void for_each_pass(const AxisTaps<T>& across, Span columns, Pass pass) {
-  for (int done = 0; done < across.count; done += 4) {
+  for (int done = 0; done < across.count; done += kTapsPerPass) {
     const auto all_columns = [&](auto count) {
       for (int x = columns.begin; x < columns.end; ++x)
         pass(count, x, across.start(x) + done, done == 0);
@@ -50,7 +26,7 @@ RCNN_INLINE void for_each_pass(const AxisTaps<T>& across, Span columns, Pass pas
         all_columns(std::integral_constant<int, 3>{});
         break;
       default:
-        all_columns(std::integral_constant<int, 4>{});
+        all_columns(std::integral_constant<int, kTapsPerPass>{});
     }
   }
 }
@@ -120,24 +96,30 @@ struct SeparableBins {
   template <bool kWatch, class S>
   bool maximum(const Rows<const S>& map, T lowest, T* tile) const {
     L witness = L::all(0);
-    for_each_pass(across, live.columns, [&](auto count, int x, int64_t tap, bool first) {
-      const auto columns = columns_at<count>(tap, map.pixel_stride);
-      for (int y = live.rows.begin; y < live.rows.end; ++y) {
-        L best = first ? L::all(lowest) : L::load(tile + slot(y, x)), total = L::all(0);
-        for (int64_t j = down.start(y); j < down.start(y + 1); ++j) {
-          const S* row = map[down.pixels[j]];
-          L line = L::all(lowest);
-          RCNN_UNROLL
-          for (int i = 0; i < count.value; ++i) {
-            const L value = L::load(row + columns.offsets[i]);
-            line = L::from([&](int p) { return max(value[p], line[p]); });
-            if (kWatch) total = L::from([&](int p) { return total[p] + value[p]; });
+    with_known_count(down.count, [&](auto rows) {
+      for_each_pass(across, live.columns, [&](auto count, int x, int64_t tap, bool first) {
+        const auto columns = columns_at<count>(tap, map.pixel_stride);
+        const int* ys = down.pixels + down.start(live.rows.begin);
+        T* out = tile + slot(live.rows.begin, x);
+        const int64_t step = int64_t(range.columns.size()) * kCount;
+        L total = L::all(0);
+        for (int left = live.rows.size(); left > 0; --left, ys += rows, out += step) {
+          L best = first ? L::all(lowest) : L::load(out);
+          for (int j = 0; j < rows; ++j) {
+            const S* row = map[ys[j]];
+            L line = L::all(0);
+            RCNN_UNROLL
+            for (int i = 0; i < count.value; ++i) {
+              const L value = L::load(row + columns.offsets[i]);
+              best = L::from([&](int p) { return max(value[p], best[p]); });
+              if (kWatch) line = i ? line + value : value;
+            }
+            if (kWatch) total = total + line;
           }
-          best = L::from([&](int p) { return max(line[p], best[p]); });
+          best.store(out);
         }
-        best.store(tile + slot(y, x));
         if (kWatch) witness = witness.plus(total, Part(0));
-      }
+      });
     });
     return std::any_of(witness.parts, witness.parts + L::kParts,
                        [](Part p) { return any(p != p); });
@@ -147,82 +129,49 @@ struct SeparableBins {
   template <bool kPropagate, class S>
   void locate_maximum(const Rows<const S>& map, int width, T* tile, Signed<T>* places) const {
     using Index = typename Indices::Part;
-    for (int y = live.rows.begin; y < live.rows.end; ++y) {
-      const int* ys = down.pixels + down.start(y);
+    if constexpr (kCount == 1 && !kPropagate) return locate_along_rows(map, width, tile, places);
+    with_known_count(across.count, [&](auto columns) {
       for (int x = live.columns.begin; x < live.columns.end; ++x) {
-        const int* xs = across.pixels + across.start(x);
-        L best = L::all(lowest_value<T>(kPropagate));
-        Indices place = Indices::all(kPropagate ? ys[0] * width + xs[0] : -1);
-        // A single channel has no vectors to keep busy, and does better to skip the padding.
-        const int rows = kCount > 1 ? down.count : down.window(y).size();
-        const int columns = kCount > 1 ? across.count : across.window(x).size();
-        for (int j = 0; j < rows; ++j) {
-          const S* row = map[ys[j]];
-          for (int i = 0; i < columns; ++i) {
-            const int column = kCount > 1 ? xs[i] : xs[0] + i;
-            const L value = L::load(row + column * map.pixel_stride);
-            const Index here = Index(ys[j] * width + column);
-            RCNN_UNROLL
-            for (int p = 0; p < L::kParts; ++p) {
-              auto better = value[p] > best[p];
-              if constexpr (kPropagate) better = better | (value[p] != value[p]);
-              if constexpr (kCount == 1) {
-                if (__builtin_expect(!better, true)) continue;
-                keep_scalar();
+        const int* const xs = across.pixels + across.start(x);
+        const int* ys = down.pixels + down.start(live.rows.begin);
+        const int64_t rows = down.count, step = int64_t(range.columns.size()) * kCount;
+        int64_t out = slot(live.rows.begin, x);
+        for (int left = live.rows.size(); left > 0; --left, ys += rows, out += step) {
+          L best = L::all(lowest_value<T>(kPropagate));
+          Indices place = Indices::all(kPropagate ? ys[0] * width + xs[0] : -1);
+          for (int j = 0; j < rows; ++j) {
+            const S* const row = map[ys[j]];
+            const Index start = Index(ys[j] * width);
+            for (int i = 0; i < columns; ++i) {
+              const L value = L::load(row + xs[i] * map.pixel_stride);
+              const Index here = start + Index(xs[i]);
+              RCNN_UNROLL
+              for (int p = 0; p < L::kParts; ++p) {
+                auto better = value[p] > best[p];
+                if constexpr (kPropagate) better = better | (value[p] != value[p]);
+                place.parts[p] = select(better, here, place[p]);
+                best.parts[p] =
+                    kPropagate ? select(better, value[p], best[p]) : max(value[p], best[p]);
               }
-              place.parts[p] = select(better, here, place[p]);
-              best.parts[p] =
-                  kPropagate ? select(better, value[p], best[p]) : max(value[p], best[p]);
             }
           }
-        }
-        best.store(tile + slot(y, x));
-        place.store(places + slot(y, x));
-      }
-    }
-  }
-
-  // Sends each bin's gradient to the pixel that `places` names.
-  void route(const T* tile, const Signed<T>* places, int width, const Rows<T>& map) const {
-    using Index = typename Indices::Part;
-    for (int y = live.rows.begin; y < live.rows.end; ++y) {
-      const Span ys = down.window(y);
-      for (int x = live.columns.begin; x < live.columns.end; ++x) {
-        const Span xs = across.window(x);
-        // In a large window, finding each channel's pixel is quicker than trying them all.
-        if (int64_t(ys.size()) * xs.size() > 2 * kCount) {
-          for (int c = 0; c < kCount; ++c) {
-            const int at = places[slot(y, x) + c], row = at / width, column = at % width;
-            if (!ys.contains(row) || !xs.contains(column)) continue;
-            map[row][int64_t(column) * kCount + c] += tile[slot(y, x) + c];
-          }
-          continue;
-        }
-        const L grad = L::load(tile + slot(y, x));
-        const Indices place = Indices::load(places + slot(y, x));
-        for (int row = ys.begin; row < ys.end; ++row) {
-          T* pixel = map[row] + int64_t(xs.begin) * kCount;
-          Index here = Index(row * width + xs.begin);
-          for (int i = 0; i < xs.size(); ++i, pixel += kCount, here = here + Index(1)) {
-            const L sum = L::load(pixel);
-            L::from([&](int p) {
-              return sum[p] + select(place[p] == here, grad[p], Part(0));
-            }).store(pixel);
-          }
+          best.store(tile + out);
+          place.store(places + out);
         }
       }
-    }
+    });
   }
 
   // The maxima of a grid whose every bin is a block of those of a finer one, as in (6, 3, 2, 1).
-  static void coarsen(const T* fine, const Grid& from, T* tile, const Grid& to) {
-    const int rows = from.rows / to.rows, columns = from.columns / to.columns;
+  template <class Count>
+  static RCNN_INLINE void coarsen(const T* fine, const Grid& from, T* tile, const Grid& to,
+                                  Count factor) {
     for (int64_t y = 0; y < to.rows; ++y) {
       for (int64_t x = 0; x < to.columns; ++x) {
         L best = L::all(-kInfinity<T>);
-        for (int j = 0; j < rows; ++j) {
-          const T* line = fine + ((y * rows + j) * from.columns + x * columns) * kCount;
-          for (int i = 0; i < columns; ++i) {
+        for (int j = 0; j < factor; ++j) {
+          const T* line = fine + ((y * factor + j) * from.columns + x * factor) * kCount;
+          for (int i = 0; i < factor; ++i) {
             const L value = L::load(line + i * kCount);
             best = L::from([&](int p) { return max(value[p], best[p]); });
           }
@@ -233,6 +182,44 @@ struct SeparableBins {
   }
 
  private:
+  // A single channel has its vectors run along the rows: first the best row, then its best pixel.
+  template <class S>
+  void locate_along_rows(const Rows<const S>& map, int width, T* tile, Signed<T>* places) const {
+    for (int y = live.rows.begin; y < live.rows.end; ++y) {
+      const Span ys = down.window(y);
+      for (int x = live.columns.begin; x < live.columns.end; ++x) {
+        const Span xs = across.window(x);
+        const int64_t stride = map.pixel_stride;
+        T best = lowest_value<T>(false);
+        int best_row = -1, column = xs.begin;
+        for (int row = ys.begin; row < ys.end; ++row) {
+          const T line = row_maximum(map[row] + xs.begin * stride, xs.size(), stride);
+          best_row = line > best ? row : best_row, best = max(line, best);
+        }
+        if (best_row >= 0) {
+          while (column + 1 < xs.end && T(map[best_row][column * stride]) != best) ++column;
+          best = T(map[best_row][column * stride]);  // the sign of a zero
+        }
+        tile[slot(y, x)] = best;
+        places[slot(y, x)] = best_row < 0 ? -1 : best_row * width + column;
+      }
+    }
+  }
+
+  // Skips NaN.
+  template <class S>
+  static RCNN_INLINE T row_maximum(const S* row, int count, int64_t stride) {
+    using V = Vec<T>;
+    T best = lowest_value<T>(false);
+    if (stride != 1 || count < V::kSize) {
+      for (int i = 0; i < count; ++i) best = max(T(row[i * stride]), best);
+      return best;
+    }
+    V lanes = max(V::load(row + count - V::kSize), V(best));
+    for (int i = 0; i + V::kSize < count; i += V::kSize) lanes = max(V::load(row + i), lanes);
+    return reduce_max(lanes);
+  }
+
   template <int kTaps>
   struct Columns {
     int64_t offsets[kTaps];

@@ -47,6 +47,9 @@ struct Lanes {
   }
   RCNN_INLINE Part operator[](int i) const { return parts[i]; }
 
+  RCNN_INLINE Lanes operator+(Lanes other) const {
+    return from([&](int i) { return parts[i] + other[i]; });
+  }
   RCNN_INLINE Lanes times(Part weight) const {
     return from([&](int i) { return parts[i] * weight; });
   }

@@ -24,6 +24,17 @@ struct AxisTaps {
   Span window(int bin) const { return {pixels[start(bin)], pixels[start(bin + 1) - 1] + 1}; }
 };
 
+constexpr int kTapsPerPass = 4;  // across a bin, at a time
+
+// Calls body(count), with a constant for the small counts that most bins have.
+template <class Body>
+RCNN_INLINE void with_known_count(int count, Body body) {
+  if (count == 1) return body(std::integral_constant<int, 1>{});
+  if (count == 2) return body(std::integral_constant<int, 2>{});
+  if (count == 3) return body(std::integral_constant<int, 3>{});
+  body(count);
+}
+
 template <class T>
 struct RoiPlan {
   int64_t number, image;
@@ -62,6 +73,18 @@ class Arena {
 };
 
 template <class T>
+void check_images(const Pooling& op) {
+  for (int64_t k = 0; k < op.roi_count && !op.rois_per_image; ++k) {
+    const Region<T> region(op, k);
+    if (region.standing != Standing::kNoImage) continue;
+    std::ostringstream message;
+    message << "boxes[" << k << "] has image index " << region.given_index()
+            << ", but the batch has " << op.images << " images";
+    throw std::out_of_range(message.str());
+  }
+}
+
+template <class T>
 class Plan {
  public:
   // By map, image and top row; those that read nothing come last.
@@ -70,7 +93,7 @@ class Plan {
   double taps = 0;
 
   explicit Plan(const Pooling& op) : op_(op) {
-    check_images();
+    check_images<T>(op);
     const int64_t count = op.roi_count;
     const double cycles = 80.0 * count * (op.grids[0].rows + op.grids[0].columns);
     arenas_.resize(threads_for(cycles));
@@ -87,17 +110,6 @@ class Plan {
   }
 
  private:
-  void check_images() const {
-    for (int64_t k = 0; k < op_.roi_count && !op_.rois_per_image; ++k) {
-      const Region<T> region(op_, k);
-      if (region.standing != Standing::kNoImage) continue;
-      std::ostringstream message;
-      message << "boxes[" << k << "] has image index " << region.given_index()
-              << ", but the batch has " << op_.images << " images";
-      throw std::out_of_range(message.str());
-    }
-  }
-
   RoiPlan<T> plan_roi(int64_t k, Arena& arena) const {
     const Region<T> region(op_, k);
     RoiPlan<T> roi{k, region.image, region.map, region.blank(), {0, 0}, {0, 0}, nullptr, 0};

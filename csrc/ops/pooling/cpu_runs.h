@@ -74,6 +74,23 @@ std::vector<RoiRun<T>> split_into_runs(const Pooling& op, const Plan<T>& plan, i
   return runs;
 }
 
+template <class T>
+double pixels_read(const std::vector<RoiRun<T>>& runs) {
+  double pixels = 0;
+  for (const RoiRun<T>& run : runs) pixels += run.pixels_read();
+  return pixels;
+}
+
+// Pixel (y, x) of a block of channels is at starts[y - top] + x * pixel_stride.
+template <class S>
+struct Rows {
+  S* const* starts;
+  int top;
+  int64_t pixel_stride;
+
+  RCNN_INLINE S* operator[](int y) const { return starts[y - top]; }
+};
+
 // Room for as many rows as one RoI spans, reused as a run moves down, so that it stays in the
 // cache.
 template <class T, int kCount>
@@ -98,14 +115,60 @@ class RowRing {
 };
 
 // One block of channels of one image of a map.
-template <class S, int kCount, class T>
-RCNN_INLINE Strided<S> plane_of(const Pooling& op, const RoiPlan<T>& roi, int part,
+template <class S, int kCount>
+RCNN_INLINE Strided<S> plane_of(const Pooling& op, int level, int64_t image, int part,
                                 int64_t channel) {
-  const FeatureMap& map = op.maps[roi.map];
-  return {static_cast<S*>(map.data) + roi.image * map.image_stride +
+  const FeatureMap& map = op.maps[level];
+  return {static_cast<S*>(map.data) + image * map.image_stride +
               (channel * op.parts() + part) * map.channel_stride,
           map.channel_stride * op.parts(), map.column_stride,
           int(min<int64_t>(kCount, op.channels - channel))};
 }
+
+// One block of channels of one grid of a RoI, in the pooled tensor and in its argmax.
+template <class S, int kCount>
+RCNN_INLINE Strided<S> pooled_of(const Pooling& op, int64_t roi, const Grid& grid, int part,
+                                 int64_t channel) {
+  return {static_cast<S*>(op.pooled) + op.pooled_at(roi, grid, channel, part), grid.channel_stride,
+          grid.bin_stride, int(min<int64_t>(kCount, op.channels - channel))};
+}
+template <class I, int kCount>
+RCNN_INLINE Strided<I> argmax_of(const Pooling& op, int64_t roi, const Grid& grid,
+                                 int64_t channel) {
+  return {op.argmax + op.argmax_at(roi, grid, channel, 0), grid.bins(), 1,
+          int(min<int64_t>(kCount, op.channels - channel))};
+}
+
+// Packs a block of channels a row at a time, as a run moves down, and only where some RoI reads.
+template <class T, int kCount>
+class RunPacker {
+ public:
+  // Calls visit(roi, rows) for each RoI of the run.
+  template <class S, class Visit>
+  RCNN_INLINE void walk(const Pooling& op, const RoiRun<T>& run, int part, int64_t channel,
+                        Visit visit) {
+    const int64_t row_stride = op.maps[run.begin()->map].row_stride;
+    const auto plane =
+        plane_of<const S, kCount>(op, run.begin()->map, run.begin()->image, part, channel);
+    const T** starts = starts_.reserve(run.rows.size());
+    ring_.reset(run.tallest, run.width);
+    int y = run.rows.begin;
+    for (const RoiPlan<T>& roi : run) {
+      for (y = max(y, roi.rows.begin); y < roi.rows.end; ++y) {
+        T* const row = ring_.take();
+        starts[y - run.rows.begin] = row;
+        run.for_each_stretch(y, [&](int64_t left, int count) {
+          pack<kCount>(plane.from(y * row_stride + left * plane.pixel_stride), count,
+                       row + left * kCount, row_stride);
+        });
+      }
+      visit(roi, Rows<const T>{starts, run.rows.begin, kCount});
+    }
+  }
+
+ private:
+  RowRing<T, kCount> ring_;
+  Buffer<const T*> starts_;
+};
 
 }  // namespace rcnn
