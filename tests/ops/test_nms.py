@@ -15,6 +15,7 @@ from op_support import (
     run,
     seeds,
     spoil,
+    threads,
     turned,
 )
 
@@ -111,6 +112,17 @@ def test_many_boxes_equal_torchvision(device, runs_cuda_source, tv, kind, thresh
     (finite,) = boxes.isfinite().all(1).nonzero(as_tuple=True)
     wanted = finite[tv.nms(boxes[finite], scores[finite], threshold)]
     assert_equal(run(device, ops.nms, boxes, scores, threshold), wanted)
+
+
+@pytest.mark.parametrize("limit", [2500, 40_000])
+def test_a_crowd_on_several_threads(device, runs_cuda_source, tv, limit):
+    count = 1300 if runs_cuda_source and device.type == "cpu" else 40_000
+    boxes, scores = spread(torch.default_generator, count, "plain"), torch.randperm(count).float()
+    boxes[::97, 2:] = boxes[::97, :2]
+    wanted = tv.nms(boxes, scores, 0.3)[:limit]
+    with threads(4):
+        indices, counts = run(device, ops.nms_padded, boxes[None], scores[None], 0.3, limit)
+    assert_equal(indices[0, : counts[0]], wanted)
 
 
 @pytest.mark.parametrize("limit", [3, 40, 700])

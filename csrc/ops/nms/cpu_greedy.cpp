@@ -1,6 +1,6 @@
 // Suppression of boxes that are already in order. Each is tested against the kept ones only. While
 // those are few, a vector of candidates meets them all, with no branches; then cpu_grid.h takes
-// over. Groups are independent, and run on separate threads.
+// over. Groups are independent, and run on separate threads; so do the searches of one large group.
 #include <numeric>
 
 #include "ops/nms/cpu_grid.h"
@@ -9,22 +9,71 @@
 namespace rcnn {
 namespace {
 
-// Goes on from candidate `next`, with `size` kept already. Returns the new size.
+constexpr int64_t kCachedBoxes = 1 << 15;  // whose grid fits in a second-level cache
+constexpr double kCyclesPerSearch = 200;
+
+// Takes the candidates in turn, after the `size` that are kept already. Returns the new size.
 template <class T, class Confirm>
-__attribute__((noinline, flatten)) int64_t keep_with_grid(const Box<T>* boxes, int64_t count,
-                                                          T threshold, int64_t max_output,
-                                                          int64_t next, int32_t* kept, int64_t size,
-                                                          Confirm confirm) {
-  KeptGrid<T> grid(boxes, count, threshold);
-  for (int64_t k = 0; k < size; ++k) {
-    if (!is_inert(boxes[kept[k]])) grid.insert(boxes[kept[k]], kept[k]);
-  }
-  for (int64_t i = next; i < count && size < max_output; ++i) {
+__attribute__((noinline, flatten)) int64_t keep_with_grid(KeptGrid<T>& grid, const Box<T>* boxes,
+                                                          int64_t begin, int64_t end,
+                                                          int64_t max_output, int32_t* kept,
+                                                          int64_t size, Confirm confirm) {
+  for (int64_t i = begin; i < end && size < max_output; ++i) {
+    if (end > kCachedBoxes && i + 8 < end && !is_inert(boxes[i + 8])) grid.expect(boxes[i + 8]);
     if (!is_inert(boxes[i])) {
       if (grid.suppresses(boxes[i], [&](int32_t id) { return confirm(id, i); })) continue;
       grid.insert(boxes[i], i);
     }
     kept[size++] = i;
+  }
+  return size;
+}
+
+template <class T>
+int64_t keep_in_group(const Box<T>* boxes, int64_t count, T threshold, int64_t max_output,
+                      int32_t* kept);
+
+// The same on all threads, which test the candidates against the grid as it stands. The survivors
+// can only be suppressed by each other, which is a smaller NMS.
+template <class T>
+int64_t keep_on_threads(KeptGrid<T>& grid, const Box<T>* boxes, int64_t begin, int64_t end,
+                        T threshold, int64_t max_output, int32_t* kept, int64_t size) {
+  const Buffer<uint8_t> survives(end - begin);
+  parallel_for(
+      end - begin, kCyclesPerSearch, [&](int64_t from, int64_t to) __attribute__((flatten)) {
+        for (int64_t i = from; i < to; ++i) {
+          const Box<T> box = boxes[begin + i];
+          survives[i] = is_inert(box) || !grid.suppresses(box, [](int32_t) { return true; });
+        }
+      });
+  const Buffer<int32_t> numbers(end - begin);
+  const Buffer<Box<T>> survivors(end - begin);
+  int64_t count = 0;
+  for (int64_t i = begin; i < end; ++i)
+    numbers[count] = i, survivors[count] = boxes[i], count += survives[i - begin];
+  const int64_t found =
+      keep_in_group(survivors.data(), count, threshold, max_output - size, kept + size);
+  for (int64_t k = size; k < size + found; ++k) kept[k] = numbers[kept[k]];
+  grid.insert(boxes, kept + size, found);
+  return size + found;
+}
+
+// Goes on from candidate `next` in rounds of growing size. Threads gain nothing on candidates that
+// survive, so the last round decides whether the next one uses them.
+template <class T>
+int64_t keep_many(const Box<T>* boxes, int64_t count, T threshold, int64_t max_output, int64_t next,
+                  int32_t* kept, int64_t size) {
+  KeptGrid<T> grid(boxes, count, threshold);
+  grid.insert(boxes, kept, size);
+  for (bool most_fall = 2 * size < next; next < count && size < max_output;) {
+    const int64_t end = min(next + max<int64_t>(next / 2, 512), count), before = size;
+    if (most_fall && threads_for(kCyclesPerSearch * (end - next)) > 1) {
+      size = keep_on_threads(grid, boxes, next, end, threshold, max_output, kept, size);
+    } else {
+      size = keep_with_grid(grid, boxes, next, end, max_output, kept, size,
+                            [](int32_t, int64_t) { return true; });
+    }
+    most_fall = 2 * (size - before) < end - next, next = end;
   }
   return size;
 }
@@ -83,8 +132,7 @@ int64_t keep_in_group(const Box<T>* boxes, int64_t count, T threshold, int64_t m
   int64_t size = 0;
   for (int64_t i = 0; i < count && size < max_output; i += kLanes) {
     if (size >= kMost || (size >= kMost / 3 && min(count - i, max_output - size) > kMost)) {
-      return keep_with_grid(boxes, count, threshold, max_output, i, kept, size,
-                            [](int32_t, int64_t) { return true; });
+      return keep_many(boxes, count, threshold, max_output, i, kept, size);
     }
     const auto lanes = load_lanes(boxes + i, count - i);
     const uint32_t present = first_lanes(min<int64_t>(count - i, kLanes));
@@ -105,8 +153,9 @@ int64_t keep_in_group(const RotatedBox<double>* boxes, int64_t count, T threshol
                       int64_t max_output, int32_t* kept) {
   Buffer<Box<double>> bounds(count);
   for (int64_t i = 0; i < count; ++i) bounds[i] = boxes[i].bounds();
+  KeptGrid<double> grid(bounds.data(), count, 0);
   return keep_with_grid(
-      bounds.data(), count, 0.0, max_output, 0, kept, 0, [&](int32_t k, int64_t i) {
+      grid, bounds.data(), 0, count, max_output, kept, 0, [&](int32_t k, int64_t i) {
         const double most =
             min(intersection(bounds[k], bounds[i]), min(boxes[k].area(), boxes[i].area()));
         if (most < 0.999 * threshold * (boxes[k].area() + boxes[i].area() - most)) return false;

@@ -104,6 +104,15 @@ class KeptGrid {
     return false;
   }
 
+  // Candidates come in no order of place, so a large grid is out of the cache for each of them.
+  RCNN_INLINE void expect(Box<T> box) const {
+    const Layer& layer = layers_[class_of(size_of(box))];
+    const int cell = layer.cell(layer.down.at(box.centre_y()), layer.across.at(box.centre_x()));
+    for (size_t i = 0; i < sizeof(Box<V>); i += kCacheLine)
+      __builtin_prefetch(reinterpret_cast<const char*>(&blocks_[cell]) + i);
+    __builtin_prefetch(&links_[cell]), __builtin_prefetch(&ids_[int64_t(cell) * V::kSize]);
+  }
+
   RCNN_INLINE void insert(Box<T> box, int32_t id) {
     Layer& layer = layers_[class_of(size_of(box))];
     layer.across.longest = max(layer.across.longest, box.width());
@@ -115,6 +124,12 @@ class KeptGrid {
     block[0] = box.x1, block[V::kSize] = box.y1;
     block[2 * V::kSize] = box.x2, block[3 * V::kSize] = box.y2;
     ids_[int64_t(cell) * V::kSize + lane] = id;
+  }
+
+  void insert(const Box<T>* boxes, const int32_t* ids, int64_t count) {
+    for (int64_t k = 0; k < count; ++k) {
+      if (!is_inert(boxes[ids[k]])) insert(boxes[ids[k]], ids[k]);
+    }
   }
 
  private:
