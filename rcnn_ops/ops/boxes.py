@@ -11,6 +11,9 @@ from rcnn_ops.ops._boxwise import define_with_backward, like_boxes
 from rcnn_ops.ops._registry import define_selection
 from rcnn_ops.ops.iou import broadcast_leading
 
+# The kernel would take these through float64, which is slower and not exact for all of them.
+_INTEGERS = (torch.int32, torch.int64)
+
 
 def _fake_clipped(boxes: Tensor, *_: Any) -> Tensor:
     return boxes.new_empty(boxes.shape)
@@ -63,11 +66,16 @@ def clip_boxes_to_image(boxes: Tensor, size: tuple[int, int]) -> Tensor:
     tensor([[ 0,  2, 20, 10]])
     """
     height, width = size
-    if not torch.jit.is_scripting():  # noqa: SIM102
+    if not torch.jit.is_scripting():
         if isinstance(height, float | Tensor) or isinstance(width, float | Tensor):
             if not all(isinstance(side, Tensor) or side >= 0 for side in size):
                 raise ValueError(f"size must not be negative or NaN, got {size}")
             return reference.clip_boxes(boxes, height, width)
+        if boxes.dtype in _INTEGERS and boxes.shape[-1:] == (4,) and min(height, width) >= 0:
+            clipped, most = boxes.clamp(min=0), torch.iinfo(boxes.dtype).max
+            clipped[..., 0::2].clamp_max_(min(width, most))
+            clipped[..., 1::2].clamp_max_(min(height, most))
+            return clipped
     return _clip(boxes, height, width)
 
 

@@ -2,10 +2,17 @@
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from rcnn_ops import _codes, reference
 from rcnn_ops.ops._boxwise import define_with_backward, like_boxes
 
+
+def _fake_area(boxes: Tensor, fmt: int) -> Tensor:
+    return like_boxes(boxes).new_empty(boxes.shape[:-1])
+
+
+_area = define_with_backward(reference.box_area, _fake_area, pair=False)
 _convert = define_with_backward(reference.convert_boxes, like_boxes, pair=False)
 
 
@@ -80,10 +87,11 @@ def box_convert(boxes: Tensor, in_fmt: str, out_fmt: str) -> Tensor:
             return boxes.clone()
         if not boxes.is_floating_point() and source != _codes.CXCYWH and target != _codes.CXCYWH:
             _require_numbers(boxes, 4)
-            corner, rest = boxes[..., :2].long(), boxes[..., 2:].long()
-            return torch.cat(
-                [corner, rest - corner if source == _codes.XYXY else rest + corner], -1
-            )
+            converted, sign = boxes.to(torch.int64, copy=True), -1 if source == _codes.XYXY else 1
+            x, y, w, h = converted.unbind(-1)
+            w.add_(x, alpha=sign)
+            h.add_(y, alpha=sign)
+            return converted
         converted = _convert(boxes, source, target)
     return converted.to(boxes.dtype) if boxes.is_floating_point() else converted
 
@@ -94,9 +102,14 @@ def box_area(boxes: Tensor, fmt: str = "xyxy") -> Tensor:
     >>> box_area(torch.tensor([[0, 0, 400, 400]], dtype=torch.float16))
     tensor([160000.])
     """
+    # An exported graph is better off with torch's own operators.
+    if boxes.is_floating_point() and not (
+        torch.jit.is_scripting() or is_compiling() or torch.jit.is_tracing()
+    ):
+        return _area(boxes, _code(fmt))
     _require_numbers(boxes, 4)
     x, y, w, h = (_as_real(boxes) if boxes.is_floating_point() else boxes.long()).unbind(-1)
-    return (w - x) * (h - y) if _code(fmt) == _codes.XYXY else w * h
+    return (w - x).mul_(h - y) if _code(fmt) == _codes.XYXY else w * h
 
 
 def masks_to_boxes(masks: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ and supply the rarer derivatives.
 """
 
 from rcnn_ops.reference.boxes import (
+    box_area,
     clip_boxes,
     convert_boxes,
     decode_boxes,
@@ -19,6 +20,7 @@ from rcnn_ops.reference.proposals import generate_proposals, select_detections
 
 __all__ = [
     "batched_nms",
+    "box_area",
     "box_iou",
     "box_iou_loss",
     "box_iou_rotated",

@@ -51,6 +51,11 @@ def large_boxes(boxes: Tensor, min_size: float) -> Tensor:
     return (_centre_and_size(*as_real(boxes))[1] >= min_size).all(-1)
 
 
+def box_area(boxes: Tensor, fmt: int) -> Tensor:
+    x, y, w, h = as_real(boxes)[0].unbind(-1)
+    return (w - x) * (h - y) if fmt == _codes.XYXY else w * h
+
+
 def convert_boxes(boxes: Tensor, in_fmt: int, out_fmt: int) -> Tensor:
     first, second = as_real(boxes)[0].split(2, -1)
     size = second - first if in_fmt == _codes.XYXY else second

@@ -170,3 +170,10 @@ def test_masks_to_boxes_equals_torchvision(tv, dtype):
     )
     assert ops.masks_to_boxes(masks)[0].tolist() == [0, 0, 0, 0]
     assert ops.masks_to_boxes(masks[:0]).shape == (0, 4)
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_large_integers_are_clipped_exactly(dtype):
+    most = torch.iinfo(dtype).max
+    boxes = torch.tensor([[-1, 3, most - 2, most]], dtype=dtype)
+    assert ops.clip_boxes_to_image(boxes, (7, 2**63 - 1)).tolist() == [[0, 3, most - 2, 7]]

@@ -119,6 +119,19 @@ Tensor convert_boxes_backward(const Tensor& grad, const Tensor& boxes, int64_t f
 }
 RCNN_OP(convert_boxes_backward, "(Tensor grad, Tensor boxes, int in_fmt, int out_fmt) -> Tensor");
 
+Tensor box_area(const Tensor& boxes, int64_t format) {
+  const Named named{"boxes", boxes};
+  return apply(Area{to_enum("fmt", format, BoxFormat::kCxcywh)}, named, named, real_type(boxes));
+}
+RCNN_OP(box_area, "(Tensor boxes, int fmt) -> Tensor");
+
+Tensor box_area_backward(const Tensor& grad, const Tensor& boxes, int64_t format) {
+  const Named named{"boxes", boxes};
+  return apply(Area{to_enum("fmt", format, BoxFormat::kCxcywh)}, named, named, real_type(boxes),
+               &grad);
+}
+RCNN_OP(box_area_backward, "(Tensor grad, Tensor boxes, int fmt) -> Tensor");
+
 Tensor large_boxes(const Tensor& boxes, double min_size) {
   Call call("boxes", boxes);
   require_boxes("boxes", boxes, 4, 1);

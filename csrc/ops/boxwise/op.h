@@ -39,6 +39,14 @@ struct Convert {
   }
 };
 
+struct Area {
+  BoxFormat format;
+  template <class F>
+  RCNN_INLINE F operator()(Box<F> box, Box<F>) const {
+    return format == BoxFormat::kXyxy ? box.area() : box.x2 * box.y2;
+  }
+};
+
 struct OverlapLoss {
   Measure measure;
   double eps;
@@ -86,6 +94,7 @@ void run(const LargeBoxes&, Context&);
   template void run(const Boxwise<Decode>&, Context&);  \
   template void run(const Boxwise<Clip>&, Context&);    \
   template void run(const Boxwise<Convert>&, Context&); \
+  template void run(const Boxwise<Area>&, Context&);    \
   template void run(const Boxwise<OverlapLoss>&, Context&)
 
 }  // namespace rcnn
