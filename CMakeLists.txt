@@ -131,6 +131,13 @@ target_compile_definitions(_build PRIVATE RCNN_OPS_VERSION="${RCNN_OPS_VERSION}"
   RCNN_OPS_CUDA_ARCHITECTURES="${built_architectures}" RCNN_OPS_LIBRARY_SUFFIX="${CMAKE_SHARED_MODULE_SUFFIX}")
 set_target_properties(_build PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${RCNN_OPS_OUTPUT}")
 
+find_package(Threads REQUIRED)
+file(GLOB search_sources CONFIGURE_DEPENDS csrc/selective_search/*.cpp)
+pybind11_add_module(_search NO_EXTRAS ${search_sources})
+target_link_libraries(_search PRIVATE options Threads::Threads)
+gcc_options(_search PRIVATE -fno-trapping-math) # lets loops with comparisons become vectors
+set_target_properties(_search PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${RCNN_OPS_OUTPUT}")
+
 if(RCNN_OPS_CUDA_ON_HOST)
   include(tests/cuda_host/build.cmake)
 endif()

@@ -47,8 +47,10 @@ from rcnn_ops.ops import (
     roi_align_rotated,
     roi_pool,
     select_detections,
+    selective_search,
     soft_nms,
     spp_pool,
+    warp_regions,
 )
 
 __all__ = [
@@ -92,6 +94,8 @@ __all__ = [
     "roi_align_rotated",
     "roi_pool",
     "select_detections",
+    "selective_search",
     "soft_nms",
     "spp_pool",
+    "warp_regions",
 ]

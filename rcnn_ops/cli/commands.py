@@ -27,12 +27,17 @@ Data = Annotated[
 Split = Annotated[str | None, Option(help="Such as train or val. Default: every image.")]
 RunOut = Annotated[Path | None, Option(help="A new folder for the run. Default: one under runs/.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: cuda if available.")]
+Svd = Annotated[bool, Option("--svd", help="Truncate fc6 and fc7, which makes them quicker.")]
+Regression = Annotated[bool, Option(help="Whether rcnn and spp-net refine the proposals' boxes.")]
 _FEW = 5000  # images that decode within seconds
 _SEED = Option(min=0, max=2**32 - 1, help="Decides every random choice.")
 
 
 class Model(str, Enum):
     FASTER_RCNN = "faster-rcnn"
+    FAST_RCNN = "fast-rcnn"
+    SPP_NET = "spp-net"
+    RCNN = "rcnn"
 
 
 app.command()(tools.check)
@@ -90,13 +95,16 @@ def train(
     split: Split = None,
     val_split: Annotated[str | None, Option(help="A split to score after each epoch.")] = None,
     val_data: Annotated[Path | None, Option(help="Other data to score after each epoch.")] = None,
-    model: Annotated[Model, Option(help="The kind of detector.")] = Model.FASTER_RCNN,
+    model: Annotated[Model | None, Option(help="Default: faster-rcnn.")] = None,
     preset: Annotated[
         str | None, Option(help="default or paper. The defaults below are default's.")
     ] = None,
     backbone: Annotated[
         str | None,
-        Option(help="zf, vgg16, resnet50-c4 or <timm model>-fpn. Default: resnet18-fpn."),
+        Option(
+            help="alexnet, zf, vgg16, resnet50-c4, <timm model> or <timm model>-fpn. "
+            "Default: resnet18-fpn for faster-rcnn, else resnet18."
+        ),
     ] = None,
     pooling: Annotated[str | None, Option(help="align (the default) or max.")] = None,
     scheme: Annotated[
@@ -107,8 +115,21 @@ def train(
         bool, Option("--small-objects", help="Add a pyramid level at stride 4.")
     ] = False,
     multi_scale: Annotated[
-        bool, Option("--multi-scale", help="Train on 0.75 to 1.25 times the size.")
+        bool,
+        Option(
+            "--multi-scale",
+            help="Train on 0.75 to 1.25 times the size; spp-net pools from five scales.",
+        ),
     ] = False,
+    proposals: Annotated[
+        int | None,
+        Option(
+            min=1, max=100_000, help="Proposals an image. Default: 2,000 from selective search."
+        ),
+    ] = None,
+    crop_size: Annotated[
+        int | None, Option(help="The side of rcnn's crops. Default: 224, less under --size 600.")
+    ] = None,
     flip: Annotated[bool | None, Option(help="Mirror half of the images. Default: on.")] = None,
     epochs: Annotated[int | None, Option(help="Passes over the data. Default: 12.")] = None,
     steps: Annotated[int | None, Option(help="Batches to train on, in place of --epochs.")] = None,
@@ -129,14 +150,22 @@ def train(
     from rcnn_ops import training
     from rcnn_ops.data import class_names, read_dataset
 
+    resumes = resume and out is not None and training.is_run(out)
+    earlier = out if resumes else start_from
+    kind = model.value if model else earlier and training.settings_of(earlier)[0].model
     options = _given(
+        model=kind,
+        train_proposals=proposals,
+        test_proposals=proposals,
+        crop_size=crop_size,
+        spp_scales=training.SPP_SCALES if multi_scale and kind == Model.SPP_NET else None,
         preset=preset,
         backbone=backbone,
         pooling=pooling,
         scheme=scheme,
         size=size,
         strides=(4, 8, 16, 32) if small_objects else None,
-        scales=training.MULTI_SCALE if multi_scale else None,
+        scales=training.MULTI_SCALE if multi_scale and kind != Model.SPP_NET else None,
         flip=flip,
         epochs=epochs,
         steps=steps,
@@ -148,7 +177,7 @@ def train(
         seed=seed,
     )
     samples = read_dataset(path, split)
-    if resume and out is not None and training.is_run(out):
+    if resumes and out is not None:
         settings = training.settings_of(out, **options)
     else:
         settings = training.configure(class_names(samples), **options)
@@ -178,6 +207,8 @@ def evaluate(
         bool, Option("--proposals", help="Also score the run's proposals: recall against IoU.")
     ] = False,
     plots: Annotated[Path | None, Option(help="A folder for the curves, as PNG and SVG.")] = None,
+    svd: Svd = False,
+    regression: Regression = True,
     device: Device = None,
     as_json: Json = False,
 ) -> None:
@@ -188,15 +219,19 @@ def evaluate(
 
     recall = None
     if run is not None and detections is None:
-        detector, dataset = Detector.load(run, device), read_dataset(path, split)
+        detector = Detector.load(run, device, svd=svd, regression=regression)
+        dataset = read_dataset(path, split)
         metrics = evaluation.evaluate(detector, dataset, output.track)
         if proposals:
             recall = evaluation.evaluate_proposals(detector, dataset, output.track)
-    elif detections is not None and run is None and not proposals:
+    elif detections is not None and run is None and regression and not (proposals or svd):
         dataset = read_dataset(path, split, need_images=False)
         metrics = evaluation.score_detections(dataset, read_detections(detections, dataset))
     else:
-        raise ValueError("give either --run or --detections; --proposals needs --run")
+        raise ValueError(
+            "give either --run or --detections; --proposals needs --run, "
+            "as do --svd and --no-regression"
+        )
     if as_json:
         output.print_json(metrics.as_json() | _given(proposal_recall=recall))
     else:
@@ -225,11 +260,13 @@ def detect(
     min_score: Annotated[float, Option(min=0, max=1, help="The lowest score to keep.")] = 0.5,
     proposals: Annotated[
         int | None,
-        Option(min=1, max=100_000, help="Give this many of the RPN's proposals instead."),
+        Option(min=1, max=100_000, help="Give this many proposals instead."),
     ] = None,
     weights: Annotated[
         Path | None, Option(help="A torchvision detector's .safetensors. Default: the published.")
     ] = None,
+    svd: Svd = False,
+    regression: Regression = True,
     device: Device = None,
     as_json: Json = False,
 ) -> None:
@@ -239,7 +276,7 @@ def detect(
     from rcnn_ops.models import Detector, load_detector
 
     if proposals is None:
-        detector = load_detector(run, weights, device)
+        detector = load_detector(run, weights, device, svd=svd, regression=regression)
         find, classes = lambda image: detector(image, min_score), detector.classes
     else:
         rpn = Detector.load(run, device)
@@ -258,11 +295,12 @@ def detect(
 def export(
     run: Annotated[Path, Argument(metavar="RUN", help="A folder that `train` wrote.")],
     file: Annotated[Path, Argument(metavar="MODEL.onnx", help="A new file.")],
+    svd: Svd = False,
 ) -> None:
     """Write a run as ONNX, with standard operators only, for any batch and image size."""
-    from rcnn_ops.models import export_onnx, load_run
+    from rcnn_ops.models import Detector, export_onnx
 
-    export_onnx(load_run(run), file)
+    export_onnx(Detector.load(run, "cpu", svd=svd).model, file)
     print(f"Saved {file}")
 
 

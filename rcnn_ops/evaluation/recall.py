@@ -17,11 +17,16 @@ Recall = dict[int, dict[float, float]]  # by the number of proposals, then by Io
 
 
 def evaluate_proposals(
-    detector: Detector, samples: Sequence[Sample], track: Track = untracked
+    detector: Detector,
+    samples: Sequence[Sample],
+    track: Track = untracked,
+    counts: Sequence[int] = COUNTS,
 ) -> Recall:
-    """Runs the RPN alone on every sample, and scores its proposals."""
+    """Scores the proposals alone, of the RPN or of selective search."""
     tracked = track(samples, "Proposing", len(samples))
-    return proposal_recall(samples, (detector.propose(one.file, max(COUNTS)) for one in tracked))
+    return proposal_recall(
+        samples, (detector.propose(one.file, max(counts)) for one in tracked), counts
+    )
 
 
 def proposal_recall(

@@ -1,15 +1,23 @@
 """The Fast R-CNN head: names and refines proposals, wherever they come from."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from rcnn_ops import ops
 from rcnn_ops.models.backbones import RegionLayers
 from rcnn_ops.models.config import DetectorConfig
-from rcnn_ops.models.sampling import Target, box_loss, concatenate, sample_examples
+from rcnn_ops.models.sampling import (
+    Examples,
+    Target,
+    box_loss,
+    class_loss,
+    concatenate,
+    sample_examples,
+)
 
 
 class PaddedProposals(NamedTuple):
@@ -18,6 +26,16 @@ class PaddedProposals(NamedTuple):
     boxes: Tensor  # [B,R,4]
     scores: Tensor  # [B,R]
     counts: Tensor  # [B]
+
+    @classmethod
+    def of(cls, boxes: Sequence[Tensor]) -> "PaddedProposals":
+        """From each image's `[R,4]`, best first. A score is one over the rank."""
+        scores = [1 / torch.arange(1, len(own) + 1, device=own.device) for own in boxes]
+        counts = torch.tensor([len(own) for own in boxes], device=boxes[0].device)
+        return cls(pad_sequence(list(boxes), True), pad_sequence(scores, True), counts)
+
+    def to(self, device: torch.device) -> "PaddedProposals":
+        return PaddedProposals(*(field.to(device) for field in self))
 
 
 class PaddedDetections(NamedTuple):
@@ -29,6 +47,54 @@ class PaddedDetections(NamedTuple):
     counts: Tensor  # [B]
 
 
+def sample_proposals(
+    config: DetectorConfig, proposals: PaddedProposals, targets: list[Target]
+) -> tuple[list[Tensor], Examples]:
+    """The RoIs of each image that reach the loss, and what is wanted of them all."""
+    rois, drawn, counts = [], [], proposals.counts.tolist()
+    low, high = config.head_background_iou, config.head_foreground_iou
+    for padded, count, target in zip(proposals.boxes, counts, targets, strict=True):
+        # The true boxes give the head foreground where the proposals have none.
+        candidates = torch.cat([padded[:count], target.boxes])
+        matches = ops.match_boxes(target.boxes, candidates, low or high, high)
+        if low and len(target.boxes):  # what lies between is background, and what is below is not
+            matches = matches.where(matches >= 0, -3 - matches)
+        examples = sample_examples(
+            candidates,
+            target,
+            matches,
+            config.head_samples,
+            config.head_foreground_fraction,
+            config.balance_objects,
+            config.box_weights,
+        )
+        rois.append(candidates[examples.indices])
+        drawn.append(examples)
+    return rois, concatenate(drawn)
+
+
+def select_detections(
+    config: DetectorConfig,
+    scores: Tensor,
+    deltas: Tensor,
+    proposals: PaddedProposals,
+    image_sizes: Tensor,
+) -> PaddedDetections:
+    """From scores `[B*R,C]` and deltas `[B*R,4C]`, with the background at 0."""
+    detections = ops.select_detections(
+        scores.unflatten(0, proposals.boxes.shape[:2]),
+        deltas.unflatten(0, proposals.boxes.shape[:2]),
+        proposals.boxes,
+        proposals.counts,
+        image_sizes,
+        score_threshold=config.score_threshold,
+        iou_threshold=config.nms_iou,
+        max_detections=config.max_detections,
+        weights=config.box_weights,
+    )
+    return PaddedDetections(*detections)
+
+
 class BoxHead(nn.Module):
     """Pooling, the backbone's layers for a RoI, then a score and a box for each class."""
 
@@ -38,7 +104,7 @@ class BoxHead(nn.Module):
         self.hidden = hidden
         self.logits = nn.Linear(hidden.width, len(config.classes) + 1)
         self.deltas = nn.Linear(hidden.width, 4 * self.logits.out_features)
-        if not config.has_pyramid:  # a classifier's activations are large
+        if hidden.from_imagenet:  # a classifier's activations are large
             nn.init.normal_(self.logits.weight, std=0.01)
             nn.init.normal_(self.deltas.weight, std=0.001)
 
@@ -46,45 +112,18 @@ class BoxHead(nn.Module):
         self, features: list[Tensor], proposals: PaddedProposals, image_sizes: Tensor
     ) -> PaddedDetections:
         logits, deltas = self.predict(features, proposals.boxes)
-        detections = ops.select_detections(
-            logits.softmax(-1).unflatten(0, proposals.boxes.shape[:2]),
-            deltas.unflatten(0, proposals.boxes.shape[:2]),
-            proposals.boxes,
-            proposals.counts,
-            image_sizes,
-            score_threshold=self.config.score_threshold,
-            iou_threshold=self.config.nms_iou,
-            max_detections=self.config.max_detections,
-            weights=self.config.box_weights,
-        )
-        return PaddedDetections(*detections)
+        return select_detections(self.config, logits.softmax(-1), deltas, proposals, image_sizes)
 
     def losses(
         self, features: list[Tensor], proposals: PaddedProposals, targets: list[Target]
     ) -> dict[str, Tensor]:
-        config, iou = self.config, self.config.head_foreground_iou
-        rois, drawn, counts = [], [], proposals.counts.tolist()
-        for padded, count, target in zip(proposals.boxes, counts, targets, strict=True):
-            # The true boxes give the head foreground before the RPN finds any.
-            candidates = torch.cat([padded[:count], target.boxes])
-            examples = sample_examples(
-                candidates,
-                target,
-                ops.match_boxes(target.boxes, candidates, iou, iou),
-                config.head_samples,
-                config.head_foreground_fraction,
-                config.balance_objects,
-                config.box_weights,
-            )
-            rois.append(candidates[examples.indices])
-            drawn.append(examples)
-        examples = concatenate(drawn)
+        config = self.config
+        rois, examples = sample_proposals(config, proposals, targets)
         logits, deltas = self.predict(features, rois)
         rows = torch.arange(len(deltas), device=deltas.device)
-        class_loss = F.cross_entropy(logits, examples.labels, reduction="sum") / max(len(rows), 1)
         own_deltas = deltas.unflatten(1, (-1, 4))[rows, examples.labels]
         return {
-            "head_class": class_loss,
+            "head_class": class_loss(logits, examples),
             "head_box": box_loss(own_deltas, examples, config.head_smooth_l1_beta),
         }
 

@@ -6,12 +6,17 @@ from pathlib import Path
 import torch
 from torch.export import Dim, ExportedProgram
 
+from rcnn_ops.models.base import RegionModel
 from rcnn_ops.models.box_head import PaddedDetections
-from rcnn_ops.models.faster_rcnn import FasterRCNN
 
 
-def export_program(model: FasterRCNN) -> ExportedProgram:
+def export_program(model: RegionModel) -> ExportedProgram:
     """Inference, for any batch size and any image of at least two cells of the coarsest map."""
+    if model.config.searches:
+        raise ValueError(
+            f"only faster-rcnn can be exported: {model.config.model} "
+            "needs selective search, which is no graph"
+        )
     if model.training:
         raise ValueError("only inference can be exported: call model.eval() first")
     stride, device = max(model.config.strides), next(model.parameters()).device
@@ -25,7 +30,7 @@ def export_program(model: FasterRCNN) -> ExportedProgram:
         return torch.export.export(model, example, dynamic_shapes=shapes)
 
 
-def export_onnx(model: FasterRCNN, path: str | Path) -> None:
+def export_onnx(model: RegionModel, path: str | Path) -> None:
     """Writes one new file with standard operators only, and the class names in its metadata.
 
     Its inputs and outputs are those of the model's `forward`, under the same names.

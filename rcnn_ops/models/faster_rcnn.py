@@ -1,16 +1,17 @@
 """Faster R-CNN (Ren et al. 2015)."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from rcnn_ops.models.backbones import create_backbone, hold_frozen_norms
+from rcnn_ops.models.backbones import create_backbone
+from rcnn_ops.models.base import RegionModel
 from rcnn_ops.models.box_head import BoxHead, PaddedDetections
 from rcnn_ops.models.config import DetectorConfig
 from rcnn_ops.models.rpn import RegionProposalNetwork
 from rcnn_ops.models.sampling import Target
 
 
-class FasterRCNN(nn.Module):
+class FasterRCNN(RegionModel):
     """Backbone, RPN and box head. `pretrained` downloads the backbone's ImageNet weights.
 
     Example:
@@ -20,14 +21,11 @@ class FasterRCNN(nn.Module):
     """
 
     def __init__(self, config: DetectorConfig, pretrained: bool = True) -> None:
-        super().__init__()
-        self.config = config
+        super().__init__(config, "faster-rcnn")
         self.backbone, region_layers = create_backbone(config, pretrained)
         self.rpn = RegionProposalNetwork(config, self.backbone.channels)
         self.head = BoxHead(config, region_layers)
-        self.to(memory_format=torch.channels_last)
-        if pretrained:
-            self.freeze_early_layers()
+        self.prepare(pretrained)
 
     def forward(
         self,
@@ -53,21 +51,3 @@ class FasterRCNN(nn.Module):
             **self.rpn.losses(features, image_sizes, targets),
             **self.head.losses(features, proposals, targets),
         }
-
-    def freeze_early_layers(self) -> None:
-        """For trained weights: fixes the first layers, and the norms, which small batches spoil."""
-        for parameter in self.backbone.early_parameters():
-            parameter.requires_grad_(False)
-        for module in self.modules():
-            if isinstance(module, nn.BatchNorm2d):
-                module.requires_grad_(False).eval()
-
-    def imagenet_parameters(self) -> list[nn.Parameter]:
-        """Those that come from the image classifier, and are not new."""
-        region = [] if self.config.has_pyramid else self.head.hidden.parameters()
-        return [*self.backbone.trunk.parameters(), *region]
-
-    def train(self, mode: bool = True) -> "FasterRCNN":
-        super().train(mode)
-        hold_frozen_norms(self)
-        return self

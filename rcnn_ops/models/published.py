@@ -1,10 +1,8 @@
 """torchvision's detectors behind the interface of `Detector`, for those who have trained none."""
 
 import json
-import pickle
 from pathlib import Path
 from typing import Any
-from urllib.error import URLError
 
 import torch
 from torchvision import models
@@ -13,6 +11,7 @@ from torchvision.transforms.functional import to_tensor
 from rcnn_ops.data import Detections, ImageLike, as_image
 from rcnn_ops.interop import optimize
 from rcnn_ops.models.detector import Detector, pick_device
+from rcnn_ops.models.downloads import download_tensors
 from rcnn_ops.models.run_folder import read_tensors
 
 
@@ -52,26 +51,27 @@ class TorchvisionDetector:
 
 
 def load_detector(
-    source: str | Path, weights: str | Path | None = None, device: str | torch.device | None = None
+    source: str | Path,
+    weights: str | Path | None = None,
+    device: str | torch.device | None = None,
+    *,
+    svd: bool = False,
+    regression: bool = True,
 ) -> Detector | TorchvisionDetector:
     """The run in the folder `source`, or else the torchvision detector of that name."""
     if not Path(source).is_dir():
+        if svd or not regression:
+            raise ValueError(f"svd and regression are options of a run, and {source} is no folder")
         return TorchvisionDetector(str(source), weights, device)
     if weights is not None:
         raise ValueError(f"{source} is a run, which has its own weights")
-    return Detector.load(source, device)
+    return Detector.load(source, device, svd=svd, regression=regression)
 
 
 def _published(name: str) -> tuple[Any, tuple[str, ...]]:
     weights = models.get_model_weights(name).DEFAULT
-    try:
-        # They exist as a pickle only. torch's restricted reader proves that it holds nothing but
-        # tensors, before torchvision reads it to build the model exactly as it was published.
-        weights.get_state_dict(check_hash=True, weights_only=True)
-    except URLError as error:
-        raise OSError(f"cannot download {weights.url}: {error.reason}") from error
-    except pickle.UnpicklingError as error:
-        raise ValueError(f"torch's copy of {weights.url} holds more than tensors") from error
+    # Proves the file harmless, before torchvision reads it to build the model as it was published.
+    download_tensors(weights)
     return models.get_model(name, weights=weights), _categories(name)
 
 

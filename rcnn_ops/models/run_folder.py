@@ -11,8 +11,10 @@ import torch
 from torch import Tensor
 
 from rcnn_ops.data import write_atomically
-from rcnn_ops.models.config import DetectorConfig
-from rcnn_ops.models.faster_rcnn import FasterRCNN
+from rcnn_ops.models.base import RegionModel
+from rcnn_ops.models.config import MODELS, DetectorConfig
+from rcnn_ops.models.family import create_model
+from rcnn_ops.models.spp_net import SPPClassifier
 
 # Released runs must stay readable: a new config field needs a default that keeps old behaviour.
 FORMAT_VERSION = 1
@@ -28,8 +30,10 @@ class RunDescription(NamedTuple):
     data: Mapping[str, Any] = {}
 
 
-def save_run(model: FasterRCNN, folder: str | Path) -> None:
+def save_run(model: RegionModel, folder: str | Path) -> None:
     """Writes the model into a folder that holds no run yet."""
+    if isinstance(model, SPPClassifier):
+        raise ValueError("a run holds a detector: save a classifier's state_dict with safetensors")
     folder = Path(folder)
     if (folder / CONFIG_FILE).exists():
         raise FileExistsError(f"{folder} already holds a run")
@@ -38,12 +42,12 @@ def save_run(model: FasterRCNN, folder: str | Path) -> None:
     write_description(folder, RunDescription(model.config))
 
 
-def load_run(folder: str | Path) -> FasterRCNN:
+def load_run(folder: str | Path) -> RegionModel:
     """Reads a run, without the network, as a model on the CPU in eval mode."""
     config, path = read_description(folder).detector, Path(folder, WEIGHTS_FILE)
     if not path.exists():
         raise FileNotFoundError(f"{folder} has no {path.name} yet: finish the run with --resume")
-    model = FasterRCNN(config, pretrained=False)
+    model = create_model(config, pretrained=False)
     try:
         model.load_state_dict(read_tensors(path)[0])
     except RuntimeError as error:
@@ -52,10 +56,11 @@ def load_run(folder: str | Path) -> FasterRCNN:
 
 
 def write_description(folder: Path, description: RunDescription) -> None:
+    detector = dataclasses.asdict(description.detector)
     content = {
         "format_version": FORMAT_VERSION,
-        "model": "faster-rcnn",
-        "detector": dataclasses.asdict(description.detector),
+        "model": detector.pop("model"),
+        "detector": detector,
         "training": dict(description.training),
         "data": dict(description.data),
     }
@@ -70,9 +75,9 @@ def read_description(folder: str | Path) -> RunDescription:
     try:
         content = _as_tuples(json.loads(path.read_bytes()))
         version, model = content["format_version"], content["model"]
-        if version > FORMAT_VERSION or model != "faster-rcnn":
+        if version > FORMAT_VERSION or model not in MODELS:
             raise ValueError(f"a {model} in format {version} needs a newer rcnn-ops")
-        detector = DetectorConfig(**content["detector"])
+        detector = DetectorConfig(**content["detector"], model=model)
         return RunDescription(detector, content["training"], content["data"])
     except KeyError as error:
         raise ValueError(f"{path}: the key {error} is missing") from error

@@ -53,6 +53,10 @@ def concatenate(examples: list[Examples]) -> Examples:
     return Examples(*(torch.cat(field) for field in zip(*examples, strict=True)))
 
 
+def class_loss(logits: Tensor, examples: Examples) -> Tensor:
+    return F.cross_entropy(logits, examples.labels, reduction="sum") / max(len(logits), 1)
+
+
 def box_loss(deltas: Tensor, examples: Examples, beta: float) -> Tensor:
     """Smooth L1 of the foreground rows of `[S,4]` deltas, averaged over all the examples."""
     foreground = deltas[examples.labels > BACKGROUND]

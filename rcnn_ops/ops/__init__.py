@@ -22,8 +22,10 @@ from rcnn_ops.ops.pooling import (
     roi_align_rotated,
     roi_pool,
     spp_pool,
+    warp_regions,
 )
 from rcnn_ops.ops.proposals import generate_proposals, select_detections
+from rcnn_ops.ops.search import selective_search
 from rcnn_ops.ops.suppression import batched_nms, nms, nms_padded, nms_rotated, soft_nms
 
 __all__ = [
@@ -57,6 +59,8 @@ __all__ = [
     "roi_align_rotated",
     "roi_pool",
     "select_detections",
+    "selective_search",
     "soft_nms",
     "spp_pool",
+    "warp_regions",
 ]

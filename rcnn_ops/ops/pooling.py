@@ -14,6 +14,7 @@ from torch import Tensor
 from rcnn_ops import _codes
 from rcnn_ops.ops._pooling_ops import max_pool, resample, resample_pyramid
 from rcnn_ops.ops._types import BroadcastingList2, MemoryFormat
+from rcnn_ops.reference.arithmetic import real_type
 
 
 def _as_rois(input: Tensor, boxes: Tensor | list[Tensor], numbers: int = 4) -> Tensor:
@@ -143,6 +144,45 @@ def multiscale_roi_align(
         areas,
         _is_channels_last(memory_format),
     )
+
+
+def warp_regions(
+    image: Tensor,
+    boxes: Tensor | list[Tensor],
+    size: int = 227,
+    padding: int = 16,
+    fill: float | Sequence[float] | Tensor | None = None,
+    memory_format: MemoryFormat = torch.contiguous_format,
+) -> Tensor:
+    """R-CNN's crops `[K, C, size, size]`: each box stretched to leave `padding` pixels of context.
+
+    `image` is a batch, or `[C, H, W]` with boxes `[K, 4]`; integers become float32. A crop's pixel
+    averages all that it covers. Outside the image lies `fill`, a number or one a channel. By
+    default that is 0, the mean of a normalised image.
+
+    >>> image = torch.arange(16.0).view(1, 4, 4)
+    >>> warp_regions(image, torch.tensor([[1, 1, 2, 2]]), size=3, padding=1).flatten()
+    tensor([ 0.,  1.,  2.,  4.,  5.,  6.,  8.,  9., 10.])
+    """
+    if not 0 <= 2 * padding < size:
+        raise ValueError(f"padding must be from 0 to under half of size, {size}, got {padding}")
+    if image.dim() not in (3, 4):
+        raise ValueError(f"image must be [C, H, W] or [N, C, H, W], got {list(image.shape)}")
+    image = image.unsqueeze(0) if image.dim() == 3 else image
+    image = image if image.is_floating_point() or image.is_complex() else image.float()
+    if isinstance(boxes, Tensor) and boxes.shape[1:] == (4,) and image.shape[0] == 1:
+        boxes = boxes.unsqueeze(0)
+    rois = _as_rois(image, boxes).to(real_type(image))
+    if rois.dim() > 1 and rois.shape[-1] in (4, 5):  # the kernel names any other shape
+        index, start, end = rois[..., :-4], rois[..., -4:-2], rois[..., -2:]
+        context = (end - start) * (padding / (size - 2 * padding))
+        rois = torch.cat([index, start - context, end + context], -1)
+    if fill is None:
+        return roi_align(image, rois, size, 1.0, -1, True, memory_format)
+    colour = torch.as_tensor(fill, dtype=image.dtype, device=image.device).reshape(-1, 1, 1)
+    if len(colour) not in (1, image.shape[1]):
+        raise ValueError(f"fill must be one number or {image.shape[1]}, got {len(colour)}")
+    return roi_align(image - colour, rois, size, 1.0, -1, True, memory_format) + colour
 
 
 def precise_roi_pool(

@@ -104,6 +104,9 @@ def _pooling_examples() -> list[Example]:
             "ps_roi_align", lambda x, b: ops.ps_roi_align(x, b, 2, 0.5, 2), (scores, sensitive)
         ),
         Example("ps_roi_pool", lambda x, b: ops.ps_roi_pool(x, b, 2, 0.5), (scores, sensitive)),
+        Example(
+            "warp_regions", lambda x, b: ops.warp_regions(x, b, 3, 1), (features, spread / 5 + 0.6)
+        ),
         Example("roi_pool", lambda x, b: ops.roi_pool(x, b, 2, 0.5), (features, sampled)),
         Example("spp_pool max", lambda x, b: ops.spp_pool(x, b, (2, 1), 0.5), (features, sampled)),
         Example("spp_pool avg", lambda x: ops.spp_pool(x, levels=(3, 1), mode="avg"), (features,)),

@@ -1,6 +1,7 @@
 """From labelled images to a run folder."""
 
-from rcnn_ops.training.config import MULTI_SCALE, TrainingConfig
+from rcnn_ops.training.classifier import train_classifier
+from rcnn_ops.training.config import MULTI_SCALE, SPP_SCALES, TrainingConfig
 from rcnn_ops.training.demo import DemoResult, run_demo
 from rcnn_ops.training.history import EpochReport
 from rcnn_ops.training.presets import configure, settings_of
@@ -9,6 +10,7 @@ from rcnn_ops.training.team import is_leader
 
 __all__ = [
     "MULTI_SCALE",
+    "SPP_SCALES",
     "DemoResult",
     "EpochReport",
     "TrainingConfig",
@@ -18,4 +20,5 @@ __all__ = [
     "run_demo",
     "settings_of",
     "train",
+    "train_classifier",
 ]

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 MULTI_SCALE = (0.75, 0.875, 1.0, 1.125, 1.25)
+SPP_SCALES = tuple(side / 1200 for side in (480, 576, 688, 864, 1200))
 
 _CHOICES = {
     "scheme": ("approximate", "joint", "alternating"),
@@ -47,8 +48,23 @@ class TrainingConfig:
     """An earlier run to fine-tune, in place of the ImageNet weights."""
     seed: int = 0
 
+    svm_c: float = 1e-3
+    """This and the rest are R-CNN's and SPP-net's. Features have a mean norm of 20."""
+    ridge_penalty: float = 1000.0
+    ridge_iou: float = 0.6
+    """The regressors learn from the proposals that overlap an object by this much."""
+
     def __post_init__(self) -> None:
-        for name in ("epochs", "steps", "batch_size", "learning_rate", "max_gradient_norm"):
+        for name in (
+            "epochs",
+            "steps",
+            "batch_size",
+            "learning_rate",
+            "max_gradient_norm",
+            "svm_c",
+            "ridge_penalty",
+            "ridge_iou",
+        ):
             value = getattr(self, name)
             if value is not None and not 0 < value < math.inf:
                 raise ValueError(f"{name} must be positive, got {value}")

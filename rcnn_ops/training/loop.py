@@ -3,7 +3,7 @@
 import itertools
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,10 +14,12 @@ from torch.utils.data import DataLoader
 
 from rcnn_ops.data import Sample, Track
 from rcnn_ops.evaluation import detect_all, voc_ap50
-from rcnn_ops.models import Detector
-from rcnn_ops.training.batches import Batch, Batches, plan_epoch
+from rcnn_ops.models import Detector, ProposalSearch
+from rcnn_ops.models.svm_model import SvmModel
+from rcnn_ops.training.batches import Batch, Batches, Draw, plan_epoch
 from rcnn_ops.training.checkpoint import Checkpoint
 from rcnn_ops.training.config import TrainingConfig
+from rcnn_ops.training.fitting import fit_head
 from rcnn_ops.training.history import EpochReport, History
 from rcnn_ops.training.optimizer import Optimizer, rate_at
 from rcnn_ops.training.schemes import Scheme, Stage
@@ -61,6 +63,8 @@ class Loop:
         steps_per_epoch = math.ceil(len(samples) / (training.batch_size * team.size))
         self.epochs = plan_run(scheme.stages(), steps_per_epoch, training)
         self.history = History(self.epochs[-1].steps.stop)
+        self.search = ProposalSearch(scheme.model.config)
+        self.batches = Batches(samples, scheme.model.config, self.search)
         self.saved_at, self.save_seconds = time.monotonic(), 0.0
 
     def run(self, checkpoint: Checkpoint | None) -> Iterator[EpochReport]:
@@ -76,9 +80,15 @@ class Loop:
             checkpoint, shared = None, self.team.share(self.scheme)
             for epoch in epochs:
                 self._train_epoch(epoch, shared, optimizer)
-                score = self._validate() if self.validation and stage.can_detect else None
+                is_last = epoch is self.epochs[-1]
+                if is_last and isinstance(self.scheme.model, SvmModel):
+                    self._save(stage, optimizer, after=0)
+                    self._fit_head(self.scheme.model)
+                can_detect = stage.can_detect or is_last
+                score = self._validate() if self.validation and can_detect else None
                 report = self.history.add_epoch(stage.name, len(self.epochs), score)
-                self._save(stage, optimizer, after=WORK_PER_SAVE * self.save_seconds)
+                if not is_last:
+                    self._save(stage, optimizer, after=WORK_PER_SAVE * self.save_seconds)
                 if self.team.leads:
                     self.history.write_metrics(self.folder)
                     yield report
@@ -89,10 +99,10 @@ class Loop:
         plan = plan[history.step - epoch.steps.start : len(epoch.steps)]
         # On a CPU the network needs every core itself.
         workers = 0 if team.device.type == "cpu" else min(max(torch.get_num_threads(), 2), 8)
-        batches = Batches(self.samples, self.scheme.model.config)
-        loader = DataLoader(batches, batch_size=None, sampler=plan, num_workers=workers)
+        loader = DataLoader(self.batches, batch_size=None, sampler=plan, num_workers=workers)
         shared.train()
         start = time.perf_counter()
+        self._search(self.samples[draw.sample] for draws in plan for draw in draws)
         for batch in self.track(loader, f"Epoch {number + 1}/{len(self.epochs)}", len(plan)):
             rate = rate_at(
                 epoch.stage_steps.index(history.step), len(epoch.stage_steps), self.training
@@ -107,8 +117,9 @@ class Loop:
     ) -> dict[str, float]:
         seed = np.random.SeedSequence([self.training.seed, self.history.step, self.team.rank])
         torch.manual_seed(seed.generate_state(1)[0])
+        searched = [] if batch.proposals is None else [batch.proposals]
         with optimizer.autocast:
-            losses = shared(stage, batch.images, batch.image_sizes, batch.targets)
+            losses = shared(stage, batch.images, batch.image_sizes, *searched, batch.targets)
         values = torch.stack([loss.float() for loss in losses.values()])
         if not (values.isfinite().all() and optimizer.step(values.sum(), rate)):
             raise FloatingPointError(
@@ -117,16 +128,39 @@ class Loop:
             )
         return dict(zip(losses, self.team.mean(values).tolist(), strict=True))
 
+    def _search(self, own: Iterable[Sample]) -> None:
+        """Each image is searched once, by the process that needs it first."""
+        if self.scheme.model.config.searches:
+            new = self.search.search_files((sample.file for sample in own), self.track)
+            for found in self.team.gather(new):
+                self.search.known |= found
+
+    def _fit_head(self, model: SvmModel) -> None:
+        """On the images that fine-tuning saw, so that a short run stays short."""
+        start, team = time.perf_counter(), self.team
+        order = plan_epoch(len(self.samples), self.training, 0, 0, 1)[
+            : self.history.steps * team.size
+        ]
+        seen = [draw.sample for draws in order for draw in draws]
+        self._search(self.samples[index] for index in seen[team.rank :: team.size])
+        # Every process fits its own copy: one that only waited would time out.
+        batches = (self.batches[[Draw(index)]].to(team.device) for index in seen)
+        fit_head(model, batches, len(seen), self.training, self.folder, self.track)
+        self.history.columns["seconds"][-1] += time.perf_counter() - start
+
     def _validate(self) -> float:
         team = self.team
         shares = [self.validation[rank :: team.size] for rank in range(team.size)]
-        found = team.gather(detect_all(Detector(self.scheme.model), shares[team.rank], self.track))
+        self._search(shares[team.rank])
+        found = team.gather(
+            detect_all(Detector(self.scheme.model, self.search), shares[team.rank], self.track)
+        )
         return voc_ap50([*itertools.chain(*shares)], [*itertools.chain(*found)])
 
     def _save(self, stage: Stage, optimizer: Optimizer, after: float) -> None:
         """Writes a checkpoint and the logs, if the last ones are `after` seconds old."""
         start, history = time.monotonic(), self.history
-        if not self.team.leads or start - self.saved_at < after or history.step == history.steps:
+        if not self.team.leads or start - self.saved_at < after:
             return
         state = Checkpoint(self.scheme.state_dict(), optimizer.state_dict(), stage.name, history)
         state.save(self.folder)

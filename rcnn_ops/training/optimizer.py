@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rcnn_ops.models import RegionModel
 from rcnn_ops.training.config import TrainingConfig
 from rcnn_ops.training.schemes import Scheme
 
@@ -30,7 +31,9 @@ def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
 
 
 class Optimizer:
-    def __init__(self, scheme: Scheme, training: TrainingConfig, device: torch.device) -> None:
+    def __init__(
+        self, scheme: Scheme | RegionModel, training: TrainingConfig, device: torch.device
+    ) -> None:
         self.parameters = {name: p for name, p in scheme.named_parameters() if p.requires_grad}
         self.max_norm = training.max_gradient_norm or math.inf
         dtype = pick_dtype(training.precision, device)

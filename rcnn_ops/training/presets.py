@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from rcnn_ops.models import DetectorConfig
+from rcnn_ops.models.config import SINGLE_MAPS
 from rcnn_ops.models.run_folder import read_description
-from rcnn_ops.training.config import TrainingConfig
+from rcnn_ops.training.config import SPP_SCALES, TrainingConfig
 
 Settings = tuple[DetectorConfig, TrainingConfig]
 
@@ -29,7 +30,7 @@ def configure(classes: Sequence[str], preset: str = "default", **options: Any) -
         if "size" in options:
             del earlier["max_size"]
     settings = _PRESETS[preset](earlier | options) | earlier
-    if options.get("backbone") == "zf":
+    if (settings | options).get("backbone") == "zf":
         settings["pretrained"] = False
     return _split(settings | {"classes": tuple(classes), "preset": preset}, options)
 
@@ -41,15 +42,40 @@ def settings_of(run: str | Path, **options: Any) -> Settings:
 
 
 def _default(given: dict[str, Any]) -> dict[str, Any]:
-    if given.get("backbone", DetectorConfig.backbone).endswith("-fpn"):
-        return {}
-    # The paper's backbones have wide layers without norms, and costly ones for each RoI.
-    return {"learning_rate": 2e-4, "trunk_rate_factor": 0.25, "head_samples": 64}
+    model, settings = given.get("model", "faster-rcnn"), dict[str, Any]()
+    backbone = given.get("backbone") or ("-fpn" if model == "faster-rcnn" else "")
+    if backbone in SINGLE_MAPS:
+        # The papers' backbones have wide layers without norms, and costly ones for each RoI.
+        settings = {"learning_rate": 2e-4, "trunk_rate_factor": 0.25, "head_samples": 64}
+    elif not backbone.endswith("-fpn"):
+        settings = {"learning_rate": 5e-4, "trunk_rate_factor": 0.4}
+    if model in ("rcnn", "spp-net"):
+        settings |= {"nms_iou": 0.3, "ridge_penalty": 100.0}
+    return settings | ({"head_samples": 64} if model == "rcnn" else {})
 
 
 def _paper(given: dict[str, Any]) -> dict[str, Any]:
     if given.get("backbone", "").endswith("-fpn"):
-        raise ValueError("the paper preset's backbones are zf, vgg16 and resnet50-c4")
+        raise ValueError("the paper preset's backbones are alexnet, zf, vgg16 and resnet50-c4")
+    return _faster_rcnn_paper(given) | _EARLIER_PAPERS.get(given.get("model"), {})
+
+
+_ON_PROPOSALS = {"test_proposals": 2000, "batch_size": 2, "head_samples": 64}
+_EARLIER_PAPERS: dict[Any, dict[str, Any]] = {
+    "fast-rcnn": _ON_PROPOSALS | {"head_background_iou": 0.1, "steps": 40_000},
+    "rcnn": _ON_PROPOSALS | {"backbone": "alexnet"},
+    "spp-net": _ON_PROPOSALS
+    | {
+        "backbone": "zf",
+        "size": 1200,
+        "spp_scales": SPP_SCALES,
+        "ridge_penalty": 4000.0,
+        "ridge_iou": 0.5,
+    },
+}
+
+
+def _faster_rcnn_paper(given: dict[str, Any]) -> dict[str, Any]:
     return {
         "backbone": "vgg16",
         "size": 600,

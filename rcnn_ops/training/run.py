@@ -12,7 +12,7 @@ import torch
 
 from rcnn_ops.data import Sample, Track, check_images, class_names, create_output_folder, untracked
 from rcnn_ops.evaluation.metrics import check_scorable
-from rcnn_ops.models import DetectorConfig, FasterRCNN, load_run, transfer_weights
+from rcnn_ops.models import DetectorConfig, RegionModel, create_model, load_run, transfer_weights
 from rcnn_ops.models.run_folder import (
     CONFIG_FILE,
     WEIGHTS_FILE,
@@ -25,7 +25,7 @@ from rcnn_ops.training.checkpoint import CHECKPOINT_FILE, Checkpoint
 from rcnn_ops.training.config import TrainingConfig
 from rcnn_ops.training.history import EpochReport
 from rcnn_ops.training.loop import Loop
-from rcnn_ops.training.schemes import SCHEMES
+from rcnn_ops.training.schemes import create_scheme
 from rcnn_ops.training.team import join_team
 
 
@@ -41,7 +41,7 @@ def train(
     track: Track = untracked,
     on_epoch: Callable[[EpochReport], None] = lambda report: None,
 ) -> Path:
-    """Trains a Faster R-CNN and returns its run folder: `out`, or a fresh one under `runs/`.
+    """Trains a detector and returns its run folder: `out`, or a fresh one under `runs/`.
 
     With `resume`, a run in `out` goes on from its last checkpoint; it must have been started with
     the same samples and settings. Under `torchrun`, call it in every process. It seeds torch's
@@ -70,7 +70,7 @@ def train(
     if len(set(team.gather(goes_on))) > 1:
         raise ValueError(f"to resume on several machines, each must see {out}")
     model = _create_model(detector, training, load_weights=not goes_on)
-    scheme = SCHEMES[training.scheme](model).to(team.device)
+    scheme = create_scheme(training.scheme, model).to(team.device)
     with ExitStack() as cleanup:
         folder = started or Path()
         if team.leads:
@@ -131,10 +131,10 @@ def _check_unchanged(folder: Path, wanted: RunDescription) -> None:
 
 def _create_model(
     detector: DetectorConfig, training: TrainingConfig, load_weights: bool
-) -> FasterRCNN:
+) -> RegionModel:
     torch.manual_seed(training.seed)
     from_imagenet = load_weights and training.pretrained and training.start_from is None
-    model = FasterRCNN(detector, from_imagenet)
+    model = create_model(detector, from_imagenet)
     if load_weights and training.start_from is not None:
         transfer_weights(load_run(training.start_from), model)
     if training.starts_trained and not from_imagenet:

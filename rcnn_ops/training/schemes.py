@@ -1,14 +1,14 @@
-"""The Faster R-CNN paper's three ways to train, each as a series of stages."""
+"""The ways to train, each as a series of stages. The Faster R-CNN paper has three."""
 
 import copy
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from rcnn_ops.models import FasterRCNN, Target
+from rcnn_ops.models import FasterRCNN, RegionModel, Target
 from rcnn_ops.models.backbones import hold_frozen_norms
 
 Losses = dict[str, Tensor]
@@ -18,7 +18,7 @@ class Stage(NamedTuple):
     """A stretch of training with its own optimizer. What its losses do not reach stays as it is."""
 
     name: str
-    losses: Callable[[Tensor, Tensor, list[Target]], Losses]
+    losses: Callable[..., Losses]  # of images, their sizes, any proposals, and targets
     length: float = 1.0  # as a multiple of the run's epochs or steps
     can_detect: bool = True  # whether the model's parts fit each other yet
 
@@ -26,7 +26,7 @@ class Stage(NamedTuple):
 class Scheme(nn.Module):
     """Everything that training changes, as one module whose `forward` gives a stage's losses."""
 
-    def __init__(self, model: FasterRCNN) -> None:
+    def __init__(self, model: RegionModel) -> None:
         super().__init__()
         self.model = model
 
@@ -36,8 +36,8 @@ class Scheme(nn.Module):
     def imagenet_parameters(self) -> list[nn.Parameter]:
         return self.model.imagenet_parameters()
 
-    def forward(self, stage: Stage, images: Tensor, sizes: Tensor, targets: list[Target]) -> Losses:
-        return stage.losses(images, sizes, targets)
+    def forward(self, stage: Stage, *batch: Any) -> Losses:
+        return stage.losses(*batch)
 
     def train(self, mode: bool = True) -> "Scheme":
         super().train(mode)
@@ -68,6 +68,8 @@ class Joint(Scheme):
 
 class Alternating(Scheme):
     """The RPN and the head each train a backbone of their own; then both adapt to the head's."""
+
+    model: FasterRCNN
 
     def __init__(self, model: FasterRCNN) -> None:
         super().__init__(model)
@@ -102,7 +104,22 @@ class Alternating(Scheme):
         return self.model.head.losses(features, proposals, targets)
 
 
+class OnProposals(Scheme):
+    """The three earlier detectors' one stage. R-CNN and SPP-net need their SVMs to detect."""
+
+    def stages(self) -> list[Stage]:
+        return [Stage("fine-tuning", self.model, can_detect=not self.model.config.has_svms)]
+
+
 SCHEMES = {"approximate": Approximate, "joint": Joint, "alternating": Alternating}
+
+
+def create_scheme(name: str, model: RegionModel) -> Scheme:
+    if isinstance(model, FasterRCNN):
+        return SCHEMES[name](model)
+    if name != "approximate":
+        raise ValueError(f"the scheme {name!r} trains an RPN, and {model.config.model} has none")
+    return OnProposals(model)
 
 
 @torch.no_grad()

@@ -1,12 +1,21 @@
-"""The Faster R-CNN paper's backbones. Each gives one map, at stride 16."""
+"""The papers' backbones, and their like from timm. Each gives one map, at stride 16."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torchvision import models
 
-from rcnn_ops.models.backbones.base import Backbone, FullyConnected, RegionLayers, create_timm_model
+from rcnn_ops.models.backbones.base import (
+    Backbone,
+    FullyConnected,
+    RegionLayers,
+    TimmMaps,
+    create_timm_model,
+)
 from rcnn_ops.models.config import DetectorConfig
+from rcnn_ops.models.downloads import download_tensors
 
 
 class SingleMap(Backbone):
@@ -31,6 +40,8 @@ class WithinChannelNorm(nn.Module):
 class LastStage(RegionLayers):
     """A ResNet's conv5, and the mean over what is left of the RoI."""
 
+    from_imagenet = True
+
     def __init__(self, stage: nn.Module, width: int) -> None:
         super().__init__()
         self.stage = stage
@@ -38,6 +49,23 @@ class LastStage(RegionLayers):
 
     def forward(self, pooled: Tensor) -> Tensor:
         return self.stage(pooled).mean((2, 3))
+
+
+def timm_map(config: DetectorConfig, pretrained: bool) -> tuple[Backbone, RegionLayers]:
+    backbone = TimmMaps(config.backbone, config.strides, pretrained)
+    return backbone, FullyConnected(config, backbone.channels)
+
+
+def alexnet(config: DetectorConfig, pretrained: bool) -> tuple[Backbone, RegionLayers]:
+    net, region = models.alexnet(), _with_dropout(config, 256)
+    if pretrained:
+        net.load_state_dict(download_tensors(models.AlexNet_Weights.DEFAULT))
+        _copy_classifier(config, region, net.classifier[1], net.classifier[4], side=6)
+    # On a whole image, padding keeps conv5's cell i at pixel 16i, where pooling takes it to be.
+    if config.model != "rcnn":
+        net.features[0].padding = (5, 5)
+        net.features[2].padding = net.features[5].padding = 1
+    return SingleMap(net.features[:-1], 256, early_layers=3), region
 
 
 def zf(config: DetectorConfig, pretrained: bool) -> tuple[Backbone, RegionLayers]:
@@ -59,11 +87,8 @@ def zf(config: DetectorConfig, pretrained: bool) -> tuple[Backbone, RegionLayers
 
 def vgg16(config: DetectorConfig, pretrained: bool) -> tuple[Backbone, RegionLayers]:
     vgg, region = create_timm_model("vgg16", pretrained), _with_dropout(config, 512)
-    if pretrained and (config.pool_size, config.head_width) == (7, 4096):
-        # timm holds the classifier's two layers as convolutions.
-        for ours, conv in ((region.fc6, vgg.pre_logits.fc1), (region.fc7, vgg.pre_logits.fc2)):
-            weight = conv.weight.permute(0, 2, 3, 1).flatten(1)
-            ours.load_state_dict({"weight": weight, "bias": conv.bias})
+    if pretrained:
+        _copy_classifier(config, region, vgg.pre_logits.fc1, vgg.pre_logits.fc2, side=7)
     return SingleMap(vgg.features[:-1], 512, early_layers=10), region
 
 
@@ -76,4 +101,17 @@ def resnet50_c4(config: DetectorConfig, pretrained: bool) -> tuple[Backbone, Reg
 
 
 def _with_dropout(config: DetectorConfig, channels: int) -> FullyConnected:
-    return FullyConnected(config.pool_size**2 * channels, config.head_width, dropout=0.5)
+    region = FullyConnected(config, channels, dropout=0.5)
+    region.from_imagenet = config.model != "spp-net"
+    return region
+
+
+def _copy_classifier(
+    config: DetectorConfig, region: FullyConnected, fc6: Any, fc7: Any, side: int
+) -> None:
+    """Takes over the classifier's two layers, linear or convolutional, if they have our shapes."""
+    if (config.bins, config.head_width, config.svd_ranks) != (side**2, 4096, ()):
+        return
+    for ours, theirs, n in ((region.fc6, fc6, side), (region.fc7, fc7, 1)):
+        weight = theirs.weight.view(4096, -1, n, n).permute(0, 2, 3, 1).flatten(1)
+        ours.load_state_dict({"weight": weight, "bias": theirs.bias})

@@ -1,0 +1,3 @@
+import numpy as np
+
+def selective_search(image: np.ndarray, mode: int, threads: int) -> np.ndarray: ...
