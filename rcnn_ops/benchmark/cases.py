@@ -124,6 +124,15 @@ def spp_pool(device: torch.device) -> Job:
     )
 
 
+def warp_regions(device: torch.device) -> Job:
+    image = torch.randn(1, 3, 375, 500).to(device)
+    boxes = inputs.random_boxes(128, (375, 500), (16, 375)).to(device)
+    context = (boxes[:, 2:] - boxes[:, :2]) * (16 / 195)
+    widened = boxes + torch.cat([-context, context], 1)
+    baseline = partial(theirs.roi_align, image, [widened], 227, aligned=True)
+    return Job(partial(ours.warp_regions, image, [boxes]), baseline, [image])
+
+
 def _fpn_anchors(device: torch.device) -> tuple[list[Tensor], list[int]]:
     strides = [4, 8, 16, 32, 64]
     return [ours.cell_anchors((8 * s,), (0.5, 1, 2)).to(device) for s in strides], strides
@@ -279,4 +288,5 @@ CASES = [
     Case("nms_rotated 2000", 10, None, partial(other_nms, ours.nms_rotated)),
     Case("soft_nms 2000", 10, None, partial(other_nms, ours.soft_nms)),
     Case("roi_align_rotated 300", 10, None, rotated_align),
+    Case("warp_regions 128", 2, None, warp_regions),
 ]

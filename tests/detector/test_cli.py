@@ -156,7 +156,7 @@ def test_info(cli):
         ("train voc --epochs 0", "epochs must be positive"),
         ("train voc --size 8", "size must be at least 32"),
         ("train voc --device cuda:99", "'cuda:99' is not available"),
-        ("train voc --backbone resnet18", "-fpn"),
+        ("train voc --backbone resnet19", "timm has no model 'resnet19'"),
         ("train voc --preset fast", "preset must be default or paper"),
         ("train voc --scheme both", "scheme must be one of"),
         ("train voc --scheme joint --pooling max --no-pretrained", "needs pooling 'align'"),

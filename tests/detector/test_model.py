@@ -175,7 +175,7 @@ def test_other_timm_families(tiny_config, family):
     assert [level.shape for level in features] == [(2, 32, 8, 12), (2, 32, 4, 6)]
 
 
-@pytest.mark.parametrize("name", ["resnet18", "nothing-fpn", "hf-hub:a/b-fpn", "test_vit-fpn"])
+@pytest.mark.parametrize("name", ["nothing", "nothing-fpn", "hf-hub:a/b-fpn", "test_vit-fpn"])
 def test_an_unusable_backbone_is_named(tiny_config, name):
-    with pytest.raises(ValueError, match=name):
+    with pytest.raises(ValueError, match=name.removesuffix("-fpn")):
         FasterRCNN(dataclasses.replace(tiny_config, backbone=name), pretrained=False)

@@ -31,7 +31,10 @@ def test_format_1_keeps_its_settings(untrained_run):
     head_smooth_l1_beta box_weights score_threshold nms_iou max_detections"""
     content = json.loads((untrained_run / "config.json").read_text())
     assert (content["format_version"], content["model"]) == (1, "faster-rcnn")
-    assert set(names.split()) <= set(content["detector"])
+    whole = load_run(untrained_run).config
+    content["detector"] = {name: content["detector"][name] for name in names.split()}
+    (untrained_run / "config.json").write_text(json.dumps(content))
+    assert load_run(untrained_run).config == whole
 
 
 def test_a_run_is_never_overwritten(tiny_model, untrained_run):

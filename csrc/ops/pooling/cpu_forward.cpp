@@ -242,6 +242,9 @@ void pool(const Pooling& op) {
   if (plan.reading == 0) return;
 
   if (op.sensitive()) return sum_sensitive<S>(op, plan);
+  const bool one_upright_grid = op.grid_count == 1 && op.rule != Rule::kRotated;
+  if (one_upright_grid && !op.maximum && op.channels <= kFewChannels && op.grids[0].columns >= 16)
+    return resize_regions<S>(op, plan);
   if (op.channels < 3) return pool_one_by_one<S, 1>(op, plan, 1);
   const auto is_channels_last = [](const FeatureMap& map) { return map.channel_stride == 1; };
   if (op.channels % kCount == 0 && std::all_of(op.maps, op.maps + op.map_count, is_channels_last)) {
@@ -261,7 +264,6 @@ void pool(const Pooling& op) {
   const int64_t longest = ceil_div(plan.reading, ceil_div(tasks, blocks));
   const auto runs = split_into_runs(op, plan, longest);
   const double pixels = pixels_read(runs);
-  const bool one_upright_grid = op.grid_count == 1 && op.rule != Rule::kRotated;
   if (one_upright_grid && !op.maximum && is_sparse(plan.taps, pixels))
     return sum_planes<S>(op, plan);
   if (op.channels <= kFewChannels) {

@@ -12,7 +12,11 @@ void sum_planes(const Pooling& op, const Plan<Real<S>>& plan);
 // Whether that is quicker than packing the pixels first.
 inline bool is_sparse(double taps, double pixels) { return taps < 0.3 * pixels; }
 
-// cpu_sensitive.cpp. It leaves out the same RoIs.
+// cpu_resize.cpp. Likewise.
+template <class S>
+void resize_regions(const Pooling& op, const Plan<Real<S>>& plan);
+
+// cpu_sensitive.cpp. Likewise.
 template <class S>
 void sum_sensitive(const Pooling& op, const Plan<Real<S>>& plan);
 
