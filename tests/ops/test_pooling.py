@@ -335,7 +335,7 @@ def test_a_result_too_large_for_the_cache_equals_its_parts(
         assert_close(torch.autograd.grad(whole, x, grad), [wanted])
 
 
-@pytest.mark.parametrize("channels", [3, 16])
+@pytest.mark.parametrize("channels", [3, 16, 64])
 def test_sparse_reads_give_the_bits_of_dense_ones(device, channels):
     x, rois = scene(torch.default_generator, "align", (1, channels, 90, 300), 400)
     few = run(device, ops.roi_align, x, rois[:3], 1, 0.5, 3)

@@ -254,6 +254,9 @@ void pool(const Pooling& op) {
                 return std::tuple(a.map, a.image, a.rows.begin / 16, a.columns.begin) <
                        std::tuple(b.map, b.image, b.rows.begin / 16, b.columns.begin);
               });
+    // Pixels lie far apart, so the more of each that is read at once, the fewer waits for memory.
+    constexpr int kMany = 4 * kCount;
+    if (op.channels % kMany == 0 && !op.maximum) return pool_one_by_one<S, kMany>(op, plan, 6);
     return pool_one_by_one<S, kCount>(op, plan, 3);
   }
 
