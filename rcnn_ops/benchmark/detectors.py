@@ -1,4 +1,4 @@
-"""Whole torchvision detectors, with and without `optimize`."""
+"""Whole detectors: torchvision's with and without `optimize`, and ours beside it."""
 
 import copy
 from functools import partial
@@ -61,7 +61,35 @@ def optimized(name: str, device: torch.device, training: bool = False) -> Job:
     )
 
 
+def own_detector(device: torch.device) -> Job:
+    """Ours with torchvision's widths and counts, but without its coarsest level of anchors."""
+    from rcnn_ops.models import DetectorConfig, FasterRCNN
+
+    image = torch.rand(3, *inputs.IMAGE)
+    stock = _as_published("fasterrcnn_resnet50_fpn", image).to(device).eval()
+    config = DetectorConfig(
+        tuple(map(str, range(90))),
+        "resnet50-fpn",
+        strides=(4, 8, 16, 32),
+        channels=256,
+        anchor_sizes=((32,), (64,), (128,), (256,)),
+        test_proposals=1000,
+        head_width=1024,
+    )
+    model = FasterRCNN(config, pretrained=False).to(device).eval()
+    batch = image[None].to(device), torch.tensor([inputs.IMAGE], device=device)
+    ours: Call = torch.no_grad()(partial(model, *batch))
+    if device.type == "cuda":
+        ours()  # cuDNN and cuBLAS set themselves up
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            ours()
+        # The graph reads the weights and the batch, but does not keep them alive.
+        ours = partial(lambda _: graph.replay(), ours)
+    return Job(ours, torch.no_grad()(partial(stock, [*batch[0]])), [], tolerance=None)
+
+
 CASES = [
+    Case("our ResNet-50-FPN inference", None, 2, own_detector),
     Case(
         "optimize MobileNet-FPN inference",
         1.6,

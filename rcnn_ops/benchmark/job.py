@@ -22,13 +22,13 @@ class Job:
     # Brings a contestant's result into a common form, outside the timing.
     translate: dict[str, Callable[[Any], Any]] = field(default_factory=dict)
     baseline_name: str = "torchvision"
-    tolerance: float = 1e-4
+    tolerance: float | None = 1e-4  # None for two different models, whose results are not compared
 
 
 @dataclass
 class Case:
     name: str
-    cpu_target: float
+    cpu_target: float | None
     gpu_target: float | None
     build: Callable[[torch.device], Job]
 

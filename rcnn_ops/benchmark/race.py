@@ -53,6 +53,8 @@ def contestants(job: Job, device: torch.device) -> dict[str, Call]:
 
 def agrees(job: Job, name: str, call: Call) -> bool:
     """Whether a contestant's result is ours, within rounding."""
+    if (tolerance := job.tolerance) is None:
+        return True
 
     def tensors(who: str, result: Any) -> list[Tensor]:
         common = job.translate[who](result) if who in job.translate else result
@@ -60,9 +62,7 @@ def agrees(job: Job, name: str, call: Call) -> bool:
 
     def close(a: Tensor, b: Tensor) -> bool:
         limit = (
-            job.tolerance * max(float(a.abs().max()), 1)
-            if a.is_floating_point() and a.numel()
-            else 0
+            tolerance * max(float(a.abs().max()), 1) if a.is_floating_point() and a.numel() else 0
         )
         return a.shape == b.shape and bool(((a - b).abs() <= limit).all())
 

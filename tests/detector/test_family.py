@@ -110,6 +110,13 @@ def test_images_without_objects_and_classes_without_examples(shapes, model):
     assert (Detector.load(run)("dot.png", min_score=0).boxes <= 1).all()
 
 
+@each_model
+def test_a_step_in_which_every_proposal_is_ignored(model):
+    Image.new("RGB", (64, 64)).save("flat.png")
+    crowd = Sample.of("flat.png", [((0, 0, 64, 64), "ellipse", False, True)])
+    assert not Detector.load(train([crowd], *tiny(model, steps=1)))("flat.png", 0.9).labels
+
+
 @pytest.mark.parametrize("model", ["rcnn", "spp-net"])
 def test_neither_a_stop_before_the_svms_nor_a_cache_on_disk_changes_the_result(
     monkeypatch, shapes, model

@@ -1,5 +1,8 @@
+import importlib.util
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +14,15 @@ import rcnn_ops as ops
 
 MODES = ["single", "fast", "quality"]
 OBJECTS = [[10, 15, 50, 45], [70, 20, 110, 80], [25, 60, 55, 85]]
+
+
+@pytest.fixture(autouse=True)
+def build_under_test(monkeypatch):
+    if ready := os.environ.get("RCNN_OPS_TEST_BUILD"):
+        for path in Path(ready).glob("_search.*"):
+            spec = importlib.util.spec_from_file_location("sanitized._search", path)
+            monkeypatch.setattr(ops.ops.search, "_search", importlib.util.module_from_spec(spec))
+            spec.loader.exec_module(ops.ops.search._search)
 
 
 @pytest.fixture

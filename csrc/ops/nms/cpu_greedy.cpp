@@ -10,7 +10,7 @@ namespace rcnn {
 namespace {
 
 constexpr int64_t kCachedBoxes = 1 << 15;  // whose grid fits in a second-level cache
-constexpr double kCyclesPerSearch = 200;
+constexpr double kCyclesPerSearch = 1600.0 / Vec<float>::kSize;
 
 // Takes the candidates in turn, after the `size` that are kept already. Returns the new size.
 template <class T, class Confirm>
