@@ -19,7 +19,6 @@ from rcnn_ops.models.svm_model import SvmModel
 from rcnn_ops.training.batches import Batch, Batches, Draw, plan_epoch
 from rcnn_ops.training.checkpoint import Checkpoint
 from rcnn_ops.training.config import TrainingConfig
-from rcnn_ops.training.fitting import fit_head
 from rcnn_ops.training.history import EpochReport, History
 from rcnn_ops.training.optimizer import Optimizer, rate_at
 from rcnn_ops.training.schemes import Scheme, Stage
@@ -137,11 +136,11 @@ class Loop:
 
     def _fit_head(self, model: SvmModel) -> None:
         """On the images that fine-tuning saw, so that a short run stays short."""
+        from rcnn_ops.training.fitting import fit_head
+
         start, team = time.perf_counter(), self.team
-        order = plan_epoch(len(self.samples), self.training, 0, 0, 1)[
-            : self.history.steps * team.size
-        ]
-        seen = [draw.sample for draws in order for draw in draws]
+        order = plan_epoch(len(self.samples), self.training, epoch=0)
+        seen = [draw.sample for draws in order[: self.history.steps * team.size] for draw in draws]
         self._search(self.samples[index] for index in seen[team.rank :: team.size])
         # Every process fits its own copy: one that only waited would time out.
         batches = (self.batches[[Draw(index)]].to(team.device) for index in seen)

@@ -57,6 +57,8 @@ def train(
     if resume and out is None:
         raise ValueError("to resume, name the run's folder with --out")
     _check_classes(samples, validation, detector)
+    if detector.has_svms:
+        import sklearn  # noqa: F401  If it is missing, say so now and not after fine-tuning.
     data = {"images": len(samples), "labels_sha256": _digest(samples), "processes": team.size}
     description = RunDescription(detector, asdict(training), data)
     started = Path(out) if resume and out and is_run(out) else None

@@ -35,6 +35,8 @@ from rcnn_ops.training import (
     train_classifier,
 )
 from rcnn_ops.training.batches import Batches, Draw
+
+pytest.importorskip("sklearn")
 from rcnn_ops.training.svm import MinedSvm
 
 EARLIER = ["rcnn", "spp-net", "fast-rcnn"]
@@ -126,7 +128,7 @@ def test_neither_a_stop_before_the_svms_nor_a_cache_on_disk_changes_the_result(
 
     wanted = weights_of(train(shapes, *tiny(model, epochs=2)))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(loop, "fit_head", stop)
+        patch.setattr(loop.Loop, "_fit_head", stop)
         train(shapes, *tiny(model, epochs=2), out="run")
     monkeypatch.setattr(loop.Loop, "_step", stop)
     monkeypatch.setattr(feature_cache, "MEMORY_BYTES", 100)

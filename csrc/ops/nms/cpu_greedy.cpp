@@ -10,7 +10,7 @@ namespace rcnn {
 namespace {
 
 constexpr int64_t kCachedBoxes = 1 << 15;  // whose grid fits in a second-level cache
-constexpr double kCyclesPerSearch = 1600.0 / Vec<float>::kSize;
+constexpr double kCyclesPerSearch = 100;
 
 // Takes the candidates in turn, after the `size` that are kept already. Returns the new size.
 template <class T, class Confirm>
@@ -65,7 +65,7 @@ int64_t keep_many(const Box<T>* boxes, int64_t count, T threshold, int64_t max_o
                   int32_t* kept, int64_t size) {
   KeptGrid<T> grid(boxes, count, threshold);
   grid.insert(boxes, kept, size);
-  for (bool most_fall = 2 * size < next; next < count && size < max_output;) {
+  for (bool most_fall = 3 * size < next; next < count && size < max_output;) {
     const int64_t end = min(next + max<int64_t>(next / 2, 512), count), before = size;
     if (most_fall && threads_for(kCyclesPerSearch * (end - next)) > 1) {
       size = keep_on_threads(grid, boxes, next, end, threshold, max_output, kept, size);
@@ -73,7 +73,7 @@ int64_t keep_many(const Box<T>* boxes, int64_t count, T threshold, int64_t max_o
       size = keep_with_grid(grid, boxes, next, end, max_output, kept, size,
                             [](int32_t, int64_t) { return true; });
     }
-    most_fall = 2 * (size - before) < end - next, next = end;
+    most_fall = 3 * (size - before) < end - next, next = end;
   }
   return size;
 }
@@ -131,7 +131,8 @@ int64_t keep_in_group(const Box<T>* boxes, int64_t count, T threshold, int64_t m
   FewKept<T> few(threshold);
   int64_t size = 0;
   for (int64_t i = 0; i < count && size < max_output; i += kLanes) {
-    if (size >= kMost || (size >= kMost / 3 && min(count - i, max_output - size) > kMost)) {
+    if (size >= kMost ||
+        (size >= min(kMost * 2 / 3, 256) && min(count - i, max_output - size) > kMost)) {
       return keep_many(boxes, count, threshold, max_output, i, kept, size);
     }
     const auto lanes = load_lanes(boxes + i, count - i);
