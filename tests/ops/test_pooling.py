@@ -357,6 +357,13 @@ def test_the_first_of_many_maxima_in_a_wide_bin(device, channels):
     assert_as_twin(device, for_features(ops.roi_pool), x, [torch.tensor([[1, 0, 88, 11]])], 2)
 
 
+@every_pooler
+def test_very_many_rois_equal_their_parts(device, runs_cuda_source, name):
+    x, rois = scene(torch.default_generator, name, (2, 5, 6, 7), 30 if runs_cuda_source else 17_000)
+    parts = [run(device, POOLERS[name], x, some, (3, 2), 0.5) for some in rois.split(5000)]
+    assert_close(run(device, POOLERS[name], x, rois, (3, 2), 0.5), torch.cat(parts))
+
+
 def test_the_first_maximum_takes_the_gradient(device):
     x = torch.zeros(1, 16, 3, 9)
     x[..., 1, 1] = x[..., 0, 7] = 1

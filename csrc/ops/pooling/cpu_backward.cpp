@@ -85,7 +85,8 @@ class Spreader {
 template <class S, int kCount>
 void spread(const Pooling& op) {
   using T = Real<S>;
-  const Plan<T> plan(op);
+  check_images<T>(op);
+  const Plan<T> plan(op, 0, op.roi_count);
   const FeatureMap& map = op.maps[0];
   fill_with_zeros(map.data,
                   op.images * op.channels * op.parts() * map.height * map.width * sizeof(S));

@@ -220,7 +220,7 @@ void pool_one_by_one(const Pooling& op, const Plan<Real<S>>& plan, double cycles
 template <class S>
 void fill_blanks(const Pooling& op, const Plan<Real<S>>& plan) {
   const int64_t size = op.channels * op.bins;
-  parallel_for(op.roi_count - plan.reading, size, [&](int64_t begin, int64_t end) {
+  parallel_for(plan.rois.size() - plan.reading, size, [&](int64_t begin, int64_t end) {
     for (int64_t i = plan.reading + begin; i < plan.reading + end; ++i) {
       const int64_t first = plan.rois[i].number * size;
       std::fill_n(static_cast<S*>(op.pooled) + first, size, S(plan.rois[i].blank));
@@ -230,14 +230,9 @@ void fill_blanks(const Pooling& op, const Plan<Real<S>>& plan) {
 }
 
 template <class S>
-void pool(const Pooling& op) {
+void pool_planned(const Pooling& op, Plan<Real<S>> plan) {
   using T = Real<S>;
   constexpr int kCount = kWide<T>;
-  Plan<T> plan(op);
-  const int64_t elements = op.roi_count * op.channels * op.bins;
-  touch_pages(op.pooled, elements * sizeof(S));
-  if (op.argmax) touch_pages(op.argmax, elements * sizeof(int32_t));
-
   fill_blanks<S>(op, plan);
   if (plan.reading == 0) return;
 
@@ -280,6 +275,17 @@ void pool(const Pooling& op) {
     for (int64_t task; queue.take(task);)
       pooler.pool_packed(runs[task / blocks], task % blocks * kCount);
   });
+}
+
+template <class S>
+void pool(const Pooling& op) {
+  constexpr int64_t kRoisAtATime = 1 << 13;  // whose plan stays in the cache
+  check_images<Real<S>>(op);
+  const int64_t elements = op.roi_count * op.channels * op.bins;
+  touch_pages(op.pooled, elements * sizeof(S));
+  if (op.argmax) touch_pages(op.argmax, elements * sizeof(int32_t));
+  for (int64_t first = 0; first < op.roi_count; first += kRoisAtATime)
+    pool_planned<S>(op, {op, first, min(kRoisAtATime, op.roi_count - first)});
 }
 
 }  // namespace

@@ -92,9 +92,8 @@ class Plan {
   int64_t reading = 0;  // how many read something
   double taps = 0;
 
-  explicit Plan(const Pooling& op) : op_(op) {
-    check_images<T>(op);
-    const int64_t count = op.roi_count;
+  // Of `count` RoIs from number `first` on, whose images have been checked.
+  Plan(const Pooling& op, int64_t first, int64_t count) : op_(op) {
     const double cycles = 80.0 * count * (op.grids[0].rows + op.grids[0].columns);
     arenas_.resize(threads_for(cycles));
     const Buffer<RoiPlan<T>> given(count);
@@ -102,11 +101,11 @@ class Plan {
     run_workers(arenas_.size(), cycles, [&](Tasks& tasks) {
       for (int64_t task; tasks.take(task);) {
         for (int64_t k = task * size; k < min(count, (task + 1) * size); ++k) {
-          given[k] = plan_roi(k, arenas_[task]);
+          given[k] = plan_roi(first + k, arenas_[task]);
         }
       }
     });
-    sort(given.data());
+    sort(given.data(), count);
   }
 
  private:
@@ -162,8 +161,7 @@ class Plan {
     });
   }
 
-  void sort(const RoiPlan<T>* given) {
-    const int64_t count = op_.roi_count;
+  void sort(const RoiPlan<T>* given, int64_t count) {
     struct Item {
       uint64_t key;
       int64_t k;
