@@ -13,7 +13,7 @@ from rcnn_ops.models.config import DetectorConfig
 from rcnn_ops.models.svm_model import RegionFeatures, SvmHead, SvmModel
 
 _CONTEXT = 16 / 227  # of a crop's side
-_PIXELS_AT_A_TIME = 2**19  # in inference; more leave the cache
+_PIXELS_AT_A_TIME = 2**19  # in inference, to bound the memory
 
 
 class RCNN(SvmModel):

@@ -29,28 +29,29 @@ class SPPNet(SvmModel):
         super().freeze_early_layers()
 
     def describe(self, images: Tensor, rois: Tensor) -> Iterator[RegionFeatures]:
-        config, stride = self.config, self.config.strides[0]
+        config = self.config
         choice = self.choose_scales(rois[:, 1:])
         maps = {s: self._map(images, config.spp_scales[s]) for s in choice.unique().tolist()}
         for some, chosen in zip(
             rois.split(_WINDOWS_AT_A_TIME), choice.split(_WINDOWS_AT_A_TIME), strict=True
         ):
-            pooled = images.new_empty(len(some), self.head.regressors.in_features)
-            for s, features in maps.items():
-                scale = config.spp_scales[s] / stride
-                own = ops.spp_pool(
-                    features, some[chosen == s], config.spp_levels, scale, "max", "paper"
-                )
-                if len(maps) == 1:
-                    pooled = own
-                else:
-                    pooled[chosen == s] = own.to(pooled)
+            if len(maps) == 1:
+                ((s, features),) = maps.items()
+                pooled = self._pool(features, some, s)
+            else:
+                pooled = images.new_empty(len(some), self.head.regressors.in_features)
+                for s, features in maps.items():
+                    pooled[chosen == s] = self._pool(features, some[chosen == s], s).to(pooled)
             yield RegionFeatures(pooled, self.head.hidden(pooled[..., None, None]))
 
     def choose_scales(self, boxes: Tensor) -> Tensor:
         """For each box, the index of the scale that brings its area nearest to a crop's."""
         areas = ops.box_area(boxes)[:, None] * boxes.new_tensor(self.config.spp_scales).square()
         return (areas - self.config.crop_size**2).abs().argmin(1)
+
+    def _pool(self, features: Tensor, rois: Tensor, choice: int) -> Tensor:
+        scale = self.config.spp_scales[choice] / self.config.strides[0]
+        return ops.spp_pool(features, rois, self.config.spp_levels, scale, "max", "paper")
 
     def _map(self, images: Tensor, scale: float) -> Tensor:
         if scale != 1:

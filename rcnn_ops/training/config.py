@@ -73,9 +73,8 @@ class TrainingConfig:
                 raise ValueError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
         if not self.scales or not all(0 < scale <= 4 for scale in self.scales):
             raise ValueError(f"scales must be above 0 and at most 4, got {self.scales}")
-        object.__setattr__(
-            self, "start_from", self.start_from and str(self.start_from)
-        )  # a Path too
+        # It may come as a Path.
+        object.__setattr__(self, "start_from", self.start_from and str(self.start_from))
 
     @property
     def starts_trained(self) -> bool:

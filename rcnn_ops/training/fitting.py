@@ -29,9 +29,7 @@ class CachedImage(NamedTuple):
 
     hidden_rows: range
     labels: np.ndarray  # [M], of the objects
-    near: (
-        np.ndarray
-    )  # [2,P]: a region, and the label of an object that it is too near to be a negative of
+    near: np.ndarray  # [2,P]: a region, and a label that it is too near to be a negative of
     spatial_rows: range  # of the E regions that regressors learn from
     spatial_labels: np.ndarray  # [E]
     deltas: np.ndarray  # [E,4]
